@@ -1,0 +1,33 @@
+"""Where code runs: what differs between CPUs and accelerators, and between one device and many."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+ENV_AXIS = "envs"
+"""The mesh axis over which one run splits its environments, inside `jax.shard_map`."""
+
+
+def by_backend(*args: Any, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
+    """Call one of two equivalent functions. The choice is made when the program is lowered."""
+    return jax.lax.platform_dependent(*args, cpu=cpu, default=accelerator)
+
+
+def _is_split() -> bool:
+    return ENV_AXIS in jax.sharding.get_abstract_mesh().manual_axes
+
+
+def device_count() -> int:
+    """The number of devices that share this run's environments."""
+    return jax.lax.axis_size(ENV_AXIS) if _is_split() else 1
+
+
+def mean_over_devices(tree: T) -> T:
+    return jax.lax.pmean(tree, ENV_AXIS) if _is_split() else tree
+
+
+def key_for_device(key: jax.Array) -> jax.Array:
+    return jax.random.fold_in(key, jax.lax.axis_index(ENV_AXIS)) if _is_split() else key

@@ -1,0 +1,111 @@
+"""Dataclasses that JAX can trace, and small operations on trees of arrays."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Tree = Any
+Scalar = float | jax.Array
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """Mark a field of a `pytree` as part of its structure: a new value compiles again."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass whose fields JAX traces, unless they are `static`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def as_real(value: Any) -> Any:
+    """A float32 of one type whatever came in, so that a new value never compiles again."""
+    if isinstance(value, jax.Array):
+        return jnp.asarray(value, jnp.float32)
+    return np.asarray(value, np.float32)[()]
+
+
+def strongly_typed(tree: T) -> T:
+    """Drop weak types, which would make a loop's output differ in type from its input."""
+
+    def strengthen(leaf: Any) -> jax.Array:
+        array = jnp.asarray(leaf)
+        return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
+
+    return jax.tree.map(strengthen, tree)
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` on every leaf, with `condition` over the leaves' leading axes."""
+
+    def where(a: jax.Array, b: jax.Array) -> jax.Array:
+        trailing = max(jnp.ndim(a), jnp.ndim(b)) - condition.ndim
+        return jnp.where(condition.reshape(condition.shape + (1,) * trailing), a, b)
+
+    return jax.tree.map(where, if_true, if_false)
+
+
+def merge_axes(tree: T) -> T:
+    """[a, b, ...] to [a * b, ...] on every leaf."""
+    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
+
+
+def split_axis(tree: T, shape: tuple[int, ...]) -> T:
+    """[prod(shape), ...] to [*shape, ...] on every leaf."""
+    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), tree)
+
+
+def repeat(tree: T, *shape: int) -> T:
+    """Give every leaf new leading axes."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, *jnp.shape(x))), tree)
+
+
+def all_finite(tree: Tree) -> jax.Array:
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
+
+
+def size_in_bytes(tree: Tree) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+_NARROW = 16
+
+
+def pack(tree: T, axes: int) -> tuple[list[jax.Array], Callable[[list[jax.Array]], T]]:
+    """Join a tree's narrow leaves side by side, one array for each dtype.
+
+    Moving rows then takes a kernel for each array, not for each leaf. The leaves share their
+    first `axes` axes. Returns the arrays, [*those axes, width], and the function that takes
+    such arrays apart again, whatever their leading axes have become.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    shapes = [leaf.shape[axes:] for leaf in leaves]
+    widths = [math.prod(shape) for shape in shapes]
+    groups: dict[Any, list[int]] = {}
+    for i, leaf in enumerate(leaves):
+        groups.setdefault(leaf.dtype.name if widths[i] <= _NARROW else i, []).append(i)
+
+    def unpack(arrays: list[jax.Array]) -> T:
+        parts = {}
+        for array, members in zip(arrays, groups.values(), strict=True):
+            start = 0
+            for i in members:
+                part = array[..., start : start + widths[i]]
+                parts[i] = part.reshape(array.shape[:-1] + shapes[i])
+                start += widths[i]
+        return structure.unflatten([parts[i] for i in range(len(shapes))])
+
+    rows = [x.reshape(*x.shape[:axes], width) for x, width in zip(leaves, widths, strict=True)]
+    return [jnp.concatenate([rows[i] for i in group], -1) for group in groups.values()], unpack

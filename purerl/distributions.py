@@ -24,7 +24,10 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 def mask_logits(logits: Array, mask: Array | None) -> Array:
     """Rule out the actions where `mask` is false. Works on action values too."""
-    return logits if mask is None else jnp.where(mask, logits, _IMPOSSIBLE)
+    if mask is None:
+        return logits
+    chex.assert_shape(jnp.asarray(mask), (..., logits.shape[-1]))
+    return jnp.where(mask, logits, _IMPOSSIBLE)
 
 
 def pick(per_action: Array, action: Array) -> Array:
@@ -73,7 +76,10 @@ class Categorical:
 
 
 def epsilon_greedy(q_values: Array, epsilon: ArrayLike, mask: Array | None = None) -> Categorical:
-    """The best action, or with probability `epsilon` any allowed one."""
+    """The best action, or with probability `epsilon` (one, or one per sample) any allowed one."""
+    if jnp.ndim(epsilon):
+        chex.assert_shape(epsilon, q_values.shape[:-1])
+        epsilon = jnp.expand_dims(epsilon, -1)
     allowed = jnp.ones(q_values.shape, bool) if mask is None else mask.astype(bool)
     best = jnp.argmax(mask_logits(q_values, mask), -1, keepdims=True)
     is_best = best == jnp.arange(q_values.shape[-1])
@@ -131,6 +137,7 @@ class Gaussian:
 
     def entropy(self) -> Array:
         """H = sum_i log(std_i sqrt(2 pi e))."""
+        chex.assert_equal_shape([self.mean, self.std])
         return (jnp.log(self.std) + _LOG_SQRT_2PI + 0.5).sum(-1)
 
     def kl(self, other: Self) -> Array:
@@ -140,7 +147,7 @@ class Gaussian:
         return (0.5 * (spread**2 + shift**2 - 1.0) - jnp.log(spread)).sum(-1)
 
     def rescaled(self, shift: Array, scale: Array) -> "Gaussian":
-        """The distribution of shift + scale x a."""
+        """The distribution of shift + scale x a, for a positive scale."""
         return Gaussian(shift + scale * self.mean, scale * self.std)
 
 
@@ -177,13 +184,16 @@ class SquashedGaussian:
 
     def log_prob(self, action: Array) -> Array:
         """log N(u) - log |da/du|. An action at its bound counts as just inside."""
+        chex.assert_equal_shape([self.mean, action])
         edge = 1.0 - jnp.finfo(self.mean.dtype).eps
         u = jnp.arctanh(jnp.clip((action - self.shift) / self.scale, -edge, edge))
         return self.unsquashed.log_prob(u) - self._log_slope(u)
 
     def entropy(self) -> Array:
-        """H(u) + E[log |da/du|], by Gauss-Hermite quadrature: there is no closed form."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(32)
+        """H(u) + E[log |da/du|], by quadrature: there is no closed form."""
+        # Even spacing follows tanh's bend under a wide Gaussian, where Gauss-Hermite's is coarse.
+        nodes = np.linspace(-5.0, 5.0, 32)
+        weights = np.exp(-0.5 * nodes**2)
         slopes = jax.vmap(lambda z: self._log_slope(self.mean + self.std * z))(nodes)
         return self.unsquashed.entropy() + jnp.average(slopes, 0, weights)
 
@@ -192,11 +202,11 @@ class SquashedGaussian:
         return self.unsquashed.kl(other.unsquashed)
 
     def rescaled(self, shift: Array, scale: Array) -> "SquashedGaussian":
-        """The distribution of shift + scale x a."""
+        """The distribution of shift + scale x a, for a positive scale."""
         return SquashedGaussian(self.mean, self.std, shift + scale * self.shift, scale * self.scale)
 
     def _squash(self, u: Array) -> Array:
-        return self.shift + self.scale * jnp.tanh(u)
+        return jnp.tanh(u) * self.scale + self.shift
 
     def _log_slope(self, u: Array) -> Array:
         log_tanh_slope = 2.0 * (math.log(2.0) - u - jax.nn.softplus(-2.0 * u))

@@ -18,7 +18,7 @@ def policy_gradient(log_prob: Array, advantage: Array, stop_target_gradients: bo
     Williams (1992), Simple Statistical Gradient-Following Algorithms for Connectionist
     Reinforcement Learning.
     """
-    chex.assert_equal_shape([log_prob, advantage])
+    _assert_same_shape(log_prob, advantage)
     return -log_prob * _fixed(advantage, stop_target_gradients)
 
 
@@ -27,7 +27,7 @@ def surrogate(ratio: Array, advantage: Array, stop_target_gradients: bool = True
 
     Schulman et al. (2015), Trust Region Policy Optimization.
     """
-    chex.assert_equal_shape([ratio, advantage])
+    _assert_same_shape(ratio, advantage)
     return -ratio * _fixed(advantage, stop_target_gradients)
 
 
@@ -38,7 +38,8 @@ def clipped_surrogate(
 
     Schulman et al. (2017), Proximal Policy Optimization Algorithms, equation 7.
     """
-    chex.assert_equal_shape([ratio, advantage])
+    _assert_same_shape(ratio, advantage)
+    _assert_scalar_or_like(clip, ratio)
     advantage = _fixed(advantage, stop_target_gradients)
     upper, lower = 1.0 + clip, 1.0 - clip
     gained_enough = jnp.where(advantage > 0, ratio > upper, ratio < lower)
@@ -51,7 +52,7 @@ def kl_penalty(kl: Array, beta: ArrayLike) -> Array:
     Schulman et al. (2017), equation 8.
     """
     _assert_scalar_or_like(beta, kl)
-    return beta * kl
+    return jnp.multiply(beta, kl)
 
 
 def adapt_kl_weight(beta: ArrayLike, kl: ArrayLike, target: ArrayLike) -> Array:
@@ -59,8 +60,9 @@ def adapt_kl_weight(beta: ArrayLike, kl: ArrayLike, target: ArrayLike) -> Array:
 
     Schulman et al. (2017), section 4.
     """
-    chex.assert_equal_shape([jnp.asarray(beta), jnp.asarray(kl)])
-    return beta * jnp.where(kl < target / 1.5, 0.5, jnp.where(kl > target * 1.5, 2.0, 1.0))
+    _assert_same_shape(beta, kl)
+    kl = jnp.asarray(kl)
+    return jnp.where(kl < target / 1.5, 0.5, jnp.where(kl > target * 1.5, 2.0, 1.0)) * beta
 
 
 def value(value: Array, target: Array, stop_target_gradients: bool = True) -> Array:
@@ -68,7 +70,7 @@ def value(value: Array, target: Array, stop_target_gradients: bool = True) -> Ar
 
     Sutton and Barto (2018), Reinforcement Learning: An Introduction, section 9.3.
     """
-    chex.assert_equal_shape([value, target])
+    _assert_same_shape(value, target)
     return 0.5 * jnp.square(value - _fixed(target, stop_target_gradients))
 
 
@@ -83,9 +85,12 @@ def clipped_value(
 
     Engstrom et al. (2020), Implementation Matters in Deep Policy Gradients.
     """
-    chex.assert_equal_shape([new_value, old_value, target])
+    _assert_same_shape(new_value, old_value, target)
+    _assert_scalar_or_like(clip, target)
     old_value = _fixed(old_value, stop_target_gradients)
-    held = jnp.clip(new_value, old_value - clip, old_value + clip)
+    change = new_value - old_value
+    edge = old_value + jnp.sign(change) * jnp.minimum(jnp.abs(change), clip)
+    held = jnp.where(jnp.abs(change) > clip, edge, new_value)
     return jnp.maximum(
         value(new_value, target, stop_target_gradients), value(held, target, stop_target_gradients)
     )
@@ -107,7 +112,6 @@ def q_learning(
 
     With G = r + gamma max_a' Q(s', a') it is Watkins and Dayan (1992), Q-learning.
     """
-
     return value(pick(q_values, action), target, stop_target_gradients)
 
 
@@ -127,6 +131,7 @@ def temperature(log_temperature: Array, entropy: Array, target_entropy: ArrayLik
     in log(alpha) so that the step does not shrink with alpha.
     """
     _assert_scalar_or_like(log_temperature, entropy)
+    _assert_scalar_or_like(target_entropy, entropy)
     return log_temperature * jax.lax.stop_gradient(entropy - target_entropy)
 
 
@@ -134,6 +139,10 @@ def _fixed(target: Array, stop_gradient: bool) -> Array:
     return jax.lax.stop_gradient(target) if stop_gradient else target
 
 
+def _assert_same_shape(*arrays: ArrayLike) -> None:
+    chex.assert_equal_shape([jnp.asarray(array) for array in arrays])
+
+
 def _assert_scalar_or_like(coefficient: ArrayLike, samples: Array) -> None:
     if jnp.ndim(coefficient):
-        chex.assert_equal_shape([coefficient, samples])
+        _assert_same_shape(coefficient, samples)

@@ -6,6 +6,8 @@ end is the state before the reset. `terminated` removes the bootstrap. Both it a
 stop anything later from flowing back.
 """
 
+from numbers import Integral
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purerl.backends import by_backend
+from purerl.errors import UsageError
 
 
 def discounted_returns(reward: Array, ended: Array, gamma: ArrayLike) -> Array:
@@ -50,7 +53,8 @@ def n_step_returns(
     The return is shorter where the episode or the data ends first.
     Sutton and Barto (2018), equation 7.1.
     """
-    chex.assert_scalar_positive(n)
+    if not isinstance(n, Integral) or n < 1:
+        raise UsageError(f"n must be a whole number of steps, at least 1, not {n}")
     if n >= len(reward):
         return lambda_returns(reward, next_value, terminated, truncated, gamma, 1.0)
     reward, next_value, terminated, truncated = _same_shape(
@@ -112,7 +116,10 @@ def importance_ratios(
     Precup, Sutton and Singh (2000), Eligibility Traces for Off-Policy Policy Evaluation.
     """
     log_prob, behavior_log_prob = _same_shape(log_prob, behavior_log_prob)
-    return jnp.minimum(jnp.exp(log_prob - behavior_log_prob), max_ratio)
+    log_ratio = log_prob - behavior_log_prob
+    # Cut before the exponential, whose overflow would make the gradient NaN.
+    too_large = log_ratio > jnp.log(max_ratio)
+    return jnp.where(too_large, max_ratio, jnp.exp(jnp.where(too_large, 0.0, log_ratio)))
 
 
 def vtrace(
@@ -136,8 +143,9 @@ def vtrace(
     value, terminated, truncated, ratio = _same_shape(value, terminated, truncated, ratio)
     rho = jnp.minimum(ratio, max_ratio)
     errors = td_errors(reward, value, next_value, terminated, gamma, stop_target_gradients=False)
-    carried = gamma * gae_lambda * _following(rho)
-    advantage = _accumulate_backwards(errors, carried, _stops(terminated, truncated))
+    stops = _stops(terminated, truncated)
+    next_rho = jnp.where(stops, 0.0, _following(rho))
+    advantage = _accumulate_backwards(errors, gamma * gae_lambda * next_rho, stops)
     return advantage, value + rho * advantage
 
 
@@ -208,7 +216,8 @@ def _by_doubling(term: Array, factor: Array, stops: Array) -> Array:
         return jnp.pad(x[steps:], [(0, steps)] + [(0, 0)] * (x.ndim - 1))
 
     for span in (2**i for i in range((len(term) - 1).bit_length())):
-        term = term + jnp.where(stops, 0.0, factor * ahead(term, span))
-        factor = jnp.where(stops, 0.0, factor * ahead(factor, span))
+        # Masking before the product keeps a later episode's NaN out of the gradient too.
+        term = term + factor * jnp.where(stops, 0.0, ahead(term, span))
+        factor = factor * jnp.where(stops, 0.0, ahead(factor, span))
         stops = stops | ahead(stops, span)
     return term

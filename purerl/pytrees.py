@@ -105,7 +105,7 @@ def pack(tree: T, axes: int) -> tuple[list[jax.Array], Callable[[list[jax.Array]
                 part = array[..., start : start + widths[i]]
                 parts[i] = part.reshape(array.shape[:-1] + shapes[i])
                 start += widths[i]
-        return structure.unflatten([parts[i] for i in range(len(shapes))])
+        return jax.tree.unflatten(structure, [parts[i] for i in range(len(shapes))])
 
     rows = [x.reshape(*x.shape[:axes], width) for x, width in zip(leaves, widths, strict=True)]
     return [jnp.concatenate([rows[i] for i in group], -1) for group in groups.values()], unpack

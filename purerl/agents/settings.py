@@ -1,0 +1,150 @@
+"""Every setting: its meaning and its allowed values. One meaning has one name in all agents."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import optax
+
+from purerl.agents.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
+from purerl.errors import UsageError
+from purerl.networks.network import Architecture, as_torso
+from purerl.networks.torsos import ACTIVATIONS, Activation, Torso
+from purerl.pytrees import Scalar
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The settings that every agent has. An algorithm can give them other defaults."""
+
+    learning_rate: Scalar = 1e-3
+    critic_learning_rate: Scalar | None = None
+    learning_rate_decay: Scalar = 0.0
+    gamma: Scalar = 0.99
+    num_envs: int = 16
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    activation: Activation = "tanh"
+    layer_norm: bool = False
+    torso: Torso | None = None
+    compute_dtype: str = "float32"
+    optimizer: Callable[[Any], optax.GradientTransformation] | None = None
+    max_grad_norm: Scalar | None = 10.0
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    noise_correlation: Scalar | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(
+            self.hidden_sizes, self.activation, self.torso, self.layer_norm, self.compute_dtype
+        )
+
+
+class Setting(NamedTuple):
+    rule: Rule
+    meaning: str
+    optional: bool = False  # whether None is allowed
+
+
+def _optimizer(value: Any) -> Any:
+    if not callable(value):
+        raise UsageError(
+            "optimizer must be a function from the learning rate to an Optax transformation, "
+            "such as optax.adamw"
+        )
+    return value
+
+
+def _behavior_policy(value: Any) -> Any:
+    if not (callable(value) or hasattr(value, "distribution")):
+        raise UsageError(
+            "behavior_policy must be a Policy, or a function from an observation to a distribution"
+        )
+    return value
+
+
+_SHARE = Real(0, 1)
+_NOT_NEGATIVE = Real(0)
+_POSITIVE = Real(0, exclude=(0, math.inf))
+_LIMIT = Real(0, exclude=(0,))
+
+SETTINGS = {
+    "learning_rate": Setting(_NOT_NEGATIVE, "The optimiser's rate"),
+    "critic_learning_rate": Setting(_NOT_NEGATIVE, "The critic's rate, if it differs", True),
+    "learning_rate_decay": Setting(_SHARE, "Share of the rate lost, linearly, over the budget"),
+    "gamma": Setting(_SHARE, "Discount per step"),
+    "num_envs": Setting(Count(), "Environments stepped side by side"),
+    "hidden_sizes": Setting(Sizes(), "Widths of the default MLP's layers"),
+    "activation": Setting(Choice(tuple(ACTIVATIONS), True), "The default MLP's activation"),
+    "layer_norm": Setting(Flag(), "LayerNorm before each of the default MLP's activations"),
+    "torso": Setting(Code(as_torso), "A module in place of the default MLP", True),
+    "compute_dtype": Setting(Choice(("float32", "bfloat16")), "Precision of the hidden layers"),
+    "optimizer": Setting(Code(_optimizer), "From a rate to an Optax optimiser; else Adam", True),
+    "max_grad_norm": Setting(_LIMIT, "Limit on the norm of each network's gradient", True),
+    "normalize_observations": Setting(Flag(), "Standardise observations with running statistics"),
+    "normalize_rewards": Setting(Flag(), "Divide rewards by the running size of the returns"),
+    "noise_correlation": Setting(
+        Real(0, 1, (1,)), "Correlation of the exploration noise from one step to the next", True
+    ),
+    "rollout_length": Setting(Count(), "Steps of each environment per iteration"),
+    "gae_lambda": Setting(_SHARE, "Trace decay: 0 bootstraps at once, 1 as late as it can"),
+    "epochs": Setting(Count(), "Passes over each rollout"),
+    "minibatches": Setting(Count(), "Gradient steps per pass"),
+    "entropy_weight": Setting(_NOT_NEGATIVE, "Weight of the entropy bonus"),
+    "value_weight": Setting(_NOT_NEGATIVE, "Weight of the critic's loss"),
+    "normalize_advantages": Setting(Flag(), "Standardise each rollout's advantages"),
+    "shared_torso": Setting(Flag(), "One torso and one optimiser for actor and critic"),
+    "initial_std": Setting(_POSITIVE, "A Gaussian policy's first spread, in unit actions"),
+    "reward_to_go": Setting(Flag(), "Credit an action with later rewards only"),
+    "baseline": Setting(Flag(), "Subtract a learned state value from the return"),
+    "advantage": Setting(Choice(("td", "n_step", "gae")), "The advantage estimator"),
+    "clip": Setting(_LIMIT, "How far from 1 the probability ratio is rewarded"),
+    "value_clip": Setting(_LIMIT, "How far from its old value the critic is rewarded", True),
+    "target_kl": Setting(_LIMIT, "End an update after a minibatch with a larger KL", True),
+    "kl_weight": Setting(_POSITIVE, "The KL penalty's first coefficient"),
+    "desired_kl": Setting(
+        _POSITIVE, "KL per update that the penalty adapts to; none fixes it", True
+    ),
+    "max_kl": Setting(_POSITIVE, "The trust region: a bound on the mean KL of a step"),
+    "damping": Setting(_NOT_NEGATIVE, "Added to the Fisher matrix's diagonal"),
+    "cg_iterations": Setting(Count(), "Conjugate-gradient iterations"),
+    "backtracks": Setting(Count(), "Step lengths tried before a step is rejected"),
+    "correction": Setting(
+        Choice(("none", "importance", "truncated")),
+        "Off-policy weights: none, plain ratios, or ratios cut at 1 (V-trace, Retrace)",
+    ),
+    "behavior_policy": Setting(Code(_behavior_policy), "The policy that collects the data", True),
+    "buffer_size": Setting(Count(), "Steps kept for replay, rounded up to whole iterations"),
+    "batch_size": Setting(Count(), "Windows replayed per update"),
+    "warmup_steps": Setting(
+        Count(0), "Steps before the first update; else 1,000, or a tenth of a short budget", True
+    ),
+    "updates_per_iteration": Setting(Count(), "Updates after each rollout"),
+    "n_step": Setting(Count(), "Steps of reward before the bootstrap"),
+    "target_rate": Setting(_SHARE, "Share of the way that target networks move; 1 copies"),
+    "target_period_steps": Setting(
+        Count(), "Steps between moves of the target networks; else each update", True
+    ),
+    "double_q": Setting(Flag(), "Choose the next action with the online network"),
+    "dueling": Setting(Flag(), "Split action values into a state value and advantages"),
+    "epsilon_start": Setting(_SHARE, "Probability of a random action at the start"),
+    "epsilon_end": Setting(_SHARE, "Probability of a random action after its decay"),
+    "epsilon_decay_fraction": Setting(_SHARE, "Share of the budget over which epsilon falls"),
+    "exploration_noise": Setting(_NOT_NEGATIVE, "Spread of the noise on actions, in unit actions"),
+    "target_noise": Setting(_NOT_NEGATIVE, "Spread of the noise on target actions"),
+    "target_noise_clip": Setting(_NOT_NEGATIVE, "Limit on the noise on target actions"),
+    "actor_period_updates": Setting(Count(), "Critic updates per update of the actor and targets"),
+    "initial_temperature": Setting(_POSITIVE, "The first weight of entropy"),
+    "target_entropy": Setting(
+        Real(), "Entropy to aim for; else -1 per dimension, or 30% of a discrete maximum", True
+    ),
+}
+
+
+def describe(name: str, example: Any) -> Setting:
+    """A known setting's entry. A user's own is judged by `example`, such as its default."""
+    if name in SETTINGS:
+        return SETTINGS[name]
+    rules: dict[type, Rule] = {bool: Flag(), int: Count(0), float: Real()}
+    return Setting(rules.get(type(example), Code(lambda value: value)), "", optional=True)

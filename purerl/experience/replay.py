@@ -1,0 +1,128 @@
+"""A replay ring that stays on the device."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.backends import device_count
+from purerl.errors import UsageError
+from purerl.experience.batch import Batch
+from purerl.experience.clock import Budget, Clock
+from purerl.pytrees import pack, repeat
+from purerl.spaces import Task
+
+Ring = list[Array]
+"""[rows, envs, width] arrays of packed steps. Booleans take one bit each."""
+
+_DEFAULT_WARMUP_STEPS = 1_000
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Keeps the latest steps, and yields batches of windows: consecutive steps of one env.
+
+    The capacity is `buffer_size` steps, rounded up to whole iterations. Windows are drawn
+    evenly and with replacement, so neither adding nor sampling depends on the capacity.
+    """
+
+    buffer_size: int
+    batch_size: int
+    window: int = 1
+    warmup_steps: int | None = None
+    updates_per_iteration: int = 1
+    length: int = 1  # of a rollout
+    restarts: ClassVar[bool] = False
+
+    def rollout_length(self, task: Task) -> int:
+        return self.length
+
+    def counted(self, rollout: Batch) -> Batch:
+        return rollout
+
+    def check(self, num_envs: int, recurrent: bool) -> None:
+        if recurrent:
+            raise UsageError("replay cannot take a torso with memory; on-policy agents and pqn can")
+        if self.batch_size > self.buffer_size:
+            raise UsageError(
+                f"batch_size={self.batch_size} is more than buffer_size={self.buffer_size}"
+            )
+        if self._rows(num_envs) < self.window:
+            raise UsageError(
+                f"buffer_size={self.buffer_size} is too small: windows of {self.window} steps "
+                f"from {num_envs} envs need {self.window * num_envs}"
+            )
+
+    def init(self, step: Batch, budget: Budget) -> Ring:
+        """An empty ring for steps like `step`, which has no leading axes."""
+        if (self.warmup_steps or 0) > budget.steps and budget.first == 0:
+            raise UsageError(
+                f"warmup_steps={self.warmup_steps} is longer than the budget of "
+                f"{budget.steps} steps, so nothing would be learned"
+            )
+        num_envs = budget.steps_per_iteration // self.length
+        shape = (self._rows(num_envs), num_envs)
+        return [jnp.zeros((*shape, x.shape[-1]), x.dtype) for x in _encode(repeat(step, 1, 1))]
+
+    def add(self, ring: Ring, rollout: Batch, clock: Clock) -> Ring:
+        row = clock.iteration % (len(ring[0]) // self.length) * self.length
+        return [
+            jax.lax.dynamic_update_slice_in_dim(stored, new, row, 0)
+            for stored, new in zip(ring, _encode(rollout), strict=True)
+        ]
+
+    def sample(self, key: Array, ring: Ring, rollout: Batch, clock: Clock) -> Batch:
+        """[window, batch] steps, once this iteration's `rollout` has been added."""
+        rows, envs = ring[0].shape[:2]
+        slots = rows // self.length
+        filled = jnp.minimum(clock.iteration + 1, slots) * self.length
+        oldest = jnp.where(filled < rows, 0, (clock.iteration + 1) % slots * self.length)
+        starts = jnp.maximum(filled - self.window + 1, 1)
+        # One draw of bits for both: `randint` would hash four times as much.
+        bits = jax.random.bits(key, (2, -(-self.batch_size // device_count())), jnp.uint32)
+        start, env = (bits % jnp.stack([starts, envs])[:, None].astype(jnp.uint32)).astype(int)
+        row = (oldest + start + jnp.arange(self.window)[:, None]) % rows
+        stored = [x.at[row, env].get(mode="promise_in_bounds") for x in ring]
+        return _decode(stored, like=rollout).replace(truncates_once=False)
+
+    def warming_up(self, clock: Clock) -> Array:
+        return clock.iteration < self._warmup_iterations(clock.budget)
+
+    def ready(self, clock: Clock) -> Array | bool:
+        needed = max(self._warmup_iterations(clock.budget), math.ceil(self.window / self.length))
+        return needed <= 1 or clock.iteration + 1 >= needed
+
+    def iterations_per_batch(self, num_envs: int) -> int:
+        """How many it takes to hold as many windows as a batch has."""
+        return math.ceil((self.window - 1 + self.batch_size / num_envs) / self.length)
+
+    def _rows(self, num_envs: int) -> int:
+        return math.ceil(self.buffer_size / (num_envs * self.length)) * self.length
+
+    def _warmup_iterations(self, budget: Budget) -> int:
+        steps = self.warmup_steps
+        if steps is None:
+            steps = min(_DEFAULT_WARMUP_STEPS, budget.steps // 10)
+        return math.ceil(steps / budget.steps_per_iteration) if budget.first == 0 else 0
+
+
+def _encode(steps: Batch) -> Ring:
+    arrays, _ = pack(steps, axes=2)
+    return [jnp.packbits(x, -1) if _packs_to_bits(x) else x for x in arrays]
+
+
+def _decode(stored: Ring, like: Batch) -> Batch:
+    examples, unpack = pack(like, axes=2)
+    return unpack(
+        [
+            jnp.unpackbits(x, -1, example.shape[-1]).astype(bool) if _packs_to_bits(example) else x
+            for x, example in zip(stored, examples, strict=True)
+        ]
+    )
+
+
+def _packs_to_bits(array: Array) -> bool:
+    return array.dtype == bool and array.shape[-1] > 8

@@ -1,0 +1,1 @@
+"""The host side: long runs, sweeps, run folders and tuned settings."""

@@ -1,0 +1,83 @@
+"""One iteration of any agent: collect steps, hand them to its experience, update."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.agents import Agent
+from purerl.backends import key_for_device, mean_over_devices
+from purerl.envs import Env
+from purerl.experience import Batch, Clock
+from purerl.loop.rollout import collect, score_episodes
+from purerl.loop.state import State
+from purerl.metrics import Mean, Metrics, as_means, fold, when
+from purerl.pytrees import all_finite, strongly_typed
+from purerl.updates import Context, Learning
+
+
+@jax.jit
+def iterate(
+    state: State, agent: Agent, env: Env, iteration: Array
+) -> tuple[State, dict[str, Mean]]:
+    # The observation normaliser stands still until the end, so the update sees what the actor saw.
+    context = agent.context(env.task, state.normalize, Clock(iteration, state.budget))
+    key = key_for_device(jax.random.fold_in(state.key, iteration))
+    rollout_key, update_key = jax.random.split(key)
+
+    state, steps, episode_metrics = gather(rollout_key, state, agent, env, context)
+    learning, update_metrics = _update(update_key, state, steps, agent, context)
+
+    normalizer = state.observation_normalizer
+    if normalizer is not None:
+        normalizer = normalizer.updated(env.task.observations.features(steps.obs))
+    metrics = mean_over_devices(as_means({**episode_metrics, **update_metrics}))
+    finite = mean_over_devices(1.0 * all_finite((steps.next_obs, steps.reward, metrics))) == 1
+    state = state.replace(
+        learning=learning, observation_normalizer=normalizer, diverged=state.diverged | ~finite
+    )
+    return strongly_typed(state), metrics
+
+
+def gather(
+    key: Array, state: State, agent: Agent, env: Env, context: Context
+) -> tuple[State, Batch, Metrics]:
+    """Take one rollout, and account for it in everything but the weights."""
+    episodes, steps = collect(key, state.episodes, state.params, agent, env, context)
+    episodes, metrics = score_episodes(episodes, steps)
+    normalizer = state.reward_normalizer
+    if normalizer is not None:
+        normalizer, running = normalizer.updated(steps, episodes.discounted_reward, context.gamma)
+        episodes = episodes.replace(discounted_reward=running)
+    experience = agent.algorithm.experience.add(state.experience, steps, context.clock)
+    state = state.replace(episodes=episodes, experience=experience, reward_normalizer=normalizer)
+    return state, steps, metrics
+
+
+def next_batch(key: Array, state: State, steps: Batch, agent: Agent, context: Context) -> Batch:
+    """What the loss terms get in one update, after the rollout `steps`."""
+    sample_key, target_key = jax.random.split(key)
+    parts = agent.algorithm
+    window = parts.experience.sample(sample_key, state.experience, steps, context.clock)
+    if state.reward_normalizer is not None:
+        window = window.replace(reward=window.reward / state.reward_normalizer.scale)
+    return parts.learner.prepare(target_key, state.learning, window, context)
+
+
+def _update(
+    key: Array, state: State, steps: Batch, agent: Agent, context: Context
+) -> tuple[Learning, Metrics]:
+    parts = agent.algorithm
+    updates = parts.experience.updates_per_iteration
+
+    def update_once(learning: Learning, turn: tuple[Array, Array]) -> tuple[Learning, Metrics]:
+        number, (batch_key, learner_key) = turn
+        clock = dataclasses.replace(context.clock, update=number, updates_per_iteration=updates)
+        now = dataclasses.replace(context, clock=clock)
+        batch = next_batch(batch_key, state.replace(learning=learning), steps, agent, now)
+        return parts.learner.update(learner_key, learning, batch, now)
+
+    turns = (jnp.arange(updates), jax.random.split(key, (updates, 2)))
+    ready = parts.experience.ready(context.clock)
+    return when(ready, lambda learning: fold(update_once, learning, turns), state.learning)

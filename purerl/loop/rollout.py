@@ -1,0 +1,133 @@
+"""Stepping the environments: one rollout, and the episodes that end in it."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.agents import Agent
+from purerl.agents.exploration import Noise
+from purerl.backends import by_backend
+from purerl.envs import Env
+from purerl.experience import Batch
+from purerl.metrics import Mean
+from purerl.networks.model import Outputs
+from purerl.pytrees import Tree, pack, pytree, repeat, select
+from purerl.updates import Context
+
+
+@pytree
+class Episodes:
+    """The episode under way in each environment. Every array has one row per env."""
+
+    obs: Tree
+    state: Tree
+    memory: Tree
+    noise: Tree
+    total_reward: Array
+    discounted_reward: Array
+    length: Array
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+def start_episodes(key: Array, agent: Agent, env: Env, memory: Tree, count: int) -> Episodes:
+    obs, state = jax.vmap(env.reset)(jax.random.split(key, count))
+    noise = Noise(env.task.actions, agent.shared.noise_correlation).start()
+    memory, noise = repeat((memory, noise), count)
+    zeros = jnp.zeros(count, jnp.float32)
+    obs = env.task.observations.narrow(obs)
+    return Episodes(obs, state, memory, noise, zeros, zeros, jnp.zeros(count, jnp.int32))
+
+
+def collect(
+    key: Array, episodes: Episodes, params: Tree, agent: Agent, env: Env, context: Context
+) -> tuple[Episodes, Batch]:
+    """The [time, env] steps of one iteration, and the episodes after them."""
+    parts, task, clock = agent.algorithm, env.task, context.clock
+    length, num_envs = parts.experience.rollout_length(task), len(episodes.length)
+    noise = Noise(task.actions, agent.shared.noise_correlation)
+    noise_key, env_key, restart_key = jax.random.split(key, 3)
+    if parts.experience.restarts:
+        episodes = start_episodes(restart_key, agent, env, context.model.initial_memory(), num_envs)
+    warming_up = parts.experience.warming_up(clock)
+
+    def step(episodes: Episodes, drawn: tuple[Array, Tree]) -> tuple[Episodes, Batch]:
+        out = Outputs(context.model, params, episodes.obs, episodes.memory)
+        action_noise, last_noise = noise.next(episodes.noise, drawn[0])
+        action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
+        outcome = jax.vmap(env.step_with)(
+            drawn[1], episodes.state, jax.vmap(task.actions.to_env)(action)
+        )
+        obs, final_obs = map(task.observations.narrow, (outcome.obs, outcome.final_obs))
+        taken = Batch(
+            episodes.obs,
+            action,
+            outcome.reward,
+            outcome.terminated,
+            outcome.truncated,
+            final_obs,
+            episodes.memory,
+            log_prob,
+        )
+        carried = (out.next_memory, last_noise)
+        memory, last_noise = select(taken.ended, jax.tree.map(jnp.zeros_like, carried), carried)
+        return episodes.replace(
+            obs=obs, state=outcome.state, memory=memory, noise=last_noise
+        ), taken
+
+    # All that needs only a key is drawn for the whole rollout at once, outside its loop.
+    env_draws = jax.vmap(jax.vmap(env.draw))(jax.random.split(env_key, (length, num_envs)))
+    episodes, steps = _scan(step, episodes, (noise.draw(noise_key, (length, num_envs)), env_draws))
+    once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
+    return episodes, parts.experience.counted(steps.replace(truncates_once=once))
+
+
+def _scan(
+    step: Callable[[Episodes, Tree], tuple[Episodes, Batch]], episodes: Episodes, drawn: Tree
+) -> tuple[Episodes, Batch]:
+    if len(jax.tree.leaves(drawn)[0]) == 1:
+        episodes, taken = step(episodes, jax.tree.map(lambda x: x[0], drawn))
+        return episodes, repeat(taken, 1)
+    unpacks = []
+
+    @jax.jit  # traced once for both backends
+    def packed_step(episodes: Episodes, drawn: Tree) -> tuple[Episodes, list[Array]]:
+        episodes, taken = step(episodes, drawn)
+        rows, unpack = pack(taken, axes=1)
+        unpacks.append(unpack)
+        return episodes, rows
+
+    scan = partial(jax.lax.scan, packed_step)
+    episodes, rows = by_backend(episodes, drawn, cpu=scan, accelerator=partial(scan, unroll=8))
+    return episodes, unpacks[-1](rows)
+
+
+def score_episodes(episodes: Episodes, steps: Batch) -> tuple[Episodes, dict[str, Mean]]:
+    """Add up the episodes that ended in these steps, and carry on the tally of the others."""
+    ended = steps.ended if steps.weight is None else steps.ended & (steps.weight > 0)
+    time = jnp.arange(1, len(ended) + 1)[:, None]
+    # All steps up to an env's last ending belong to finished episodes.
+    finished_steps = jnp.where(ended, time, 0).max(0)
+    finished_reward = jnp.where(time <= finished_steps, steps.reward, 0.0).sum(0)
+    open_reward = jnp.where(time > finished_steps, steps.reward, 0.0).sum(0)
+    some = finished_steps > 0
+    per_env = [
+        jnp.where(some, episodes.total_reward + finished_reward, 0.0),
+        jnp.where(some, episodes.length + finished_steps, 0),
+        ended.sum(0),
+    ]
+    total_reward, total_length, count = jnp.stack(per_env, dtype=jnp.float32).sum(1)
+    episodes = episodes.replace(
+        total_reward=jnp.where(some, 0.0, episodes.total_reward) + open_reward,
+        length=jnp.where(some, 0, episodes.length) + len(ended) - finished_steps,
+    )
+    return episodes, {
+        "episode_return": Mean(total_reward, count),
+        "episode_length": Mean(total_length, count),
+    }

@@ -1,0 +1,90 @@
+"""Many iterations as one compiled program."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purerl.agents import Agent
+from purerl.agents.rules import Count
+from purerl.envs import Env, EnvLike, make_env
+from purerl.experience import Budget
+from purerl.loop.iteration import iterate
+from purerl.loop.log import Log, window_ends
+from purerl.loop.run import Run
+from purerl.loop.state import State, as_key, initial_state, plan
+from purerl.pytrees import all_finite, is_traced
+
+
+def train(key: Array, agent: Agent, env: EnvLike, steps: int, log_points: int = 100) -> Run:
+    """Train an agent from scratch. It is a pure function: jit and vmap it freely.
+
+    Args:
+        key: The source of all the run's randomness.
+        agent: Such as `ppo()`.
+        env: An id, a gymnax environment, or the result of `make_env`.
+        steps: The budget of environment steps, which is rounded up to a whole iteration.
+        log_points: How many windows, spread evenly over the budget, the metrics are means of.
+    """
+    env = make_env(env)
+    budget, log_points = plan(agent, env, steps), Count()("log_points", log_points)
+    state, means = _train(as_key(key), agent, env, budget, log_points)
+    return Run(state, means, agent, env, budget.iterations)
+
+
+@partial(jax.jit, static_argnames=("budget", "log_points"))
+def _train(
+    key: Array, agent: Agent, env: Env, budget: Budget, log_points: int
+) -> tuple[State, dict[str, Array]]:
+    state = initial_state(key, agent, env, budget)
+    log = empty_log(state, agent, env, log_points)
+    state, log = run_iterations(state, log, agent, env, 0, budget.iterations)
+    return state, log.means()
+
+
+def advance(
+    state: State, agent: Agent, env: EnvLike, start: int | Array, iterations: int
+) -> tuple[State, dict[str, Array]]:
+    """Run `iterations` more iterations, when `start` have been done so far.
+
+    Returns the new state, and each metric's mean over these iterations. A new `start` compiles
+    nothing. Under `vmap`, leave it unbatched.
+    """
+    start = start if is_traced(start) else np.int32(Count(0)("start", start))  # type: ignore[assignment]
+    return _advance(state, agent, make_env(env), start, Count()("iterations", iterations))
+
+
+@partial(jax.jit, static_argnames="iterations")
+def _advance(
+    state: State, agent: Agent, env: Env, start: Array, iterations: int
+) -> tuple[State, dict[str, Array]]:
+    log = empty_log(state, agent, env, windows=1)
+    state, log = run_iterations(state, log, agent, env, start, iterations)
+    return state, {name: means[0] for name, means in log.means().items()}
+
+
+def empty_log(state: State, agent: Agent, env: Env, windows: int) -> Log:
+    _, metrics = iterate.eval_shape(state, agent, env, jnp.zeros((), jnp.int32))
+    return Log.empty(metrics, windows)
+
+
+def run_iterations(
+    state: State, log: Log, agent: Agent, env: Env, start: int | Array, count: int | Array
+) -> tuple[State, Log]:
+    """Iterations `start` to `start + count` of the state's budget, added to their log windows.
+
+    With a traced `count`, one program serves chunks of any length. With a static one, a GPU
+    never waits for the host, and the result can be differentiated.
+    """
+    ends = window_ends(state.budget, len(log.sums))[:-1].astype(np.int32)
+
+    def body(offset: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
+        state, log = carry
+        done = jnp.asarray(start + offset, jnp.int32)
+        state, metrics = iterate(state, agent, env, state.budget.first + done)
+        return state, log.add((done >= ends).sum(), metrics)
+
+    state, log = jax.lax.fori_loop(0, count, body, (state, log))
+    return state.replace(diverged=state.diverged | ~all_finite(state.params)), log

@@ -1,0 +1,132 @@
+"""A torso and a head as one network, with or without memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from purerl.errors import UsageError
+from purerl.networks.torsos import MLP, Activation, Recurrent, Torso, flatten
+from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis
+
+
+@dataclass(frozen=True)
+class Network:
+    """observation -> encoder -> cell -> mixer, where the action joins -> head.
+
+    The cell and the mixer are optional. All but the head compute in `dtype`.
+    """
+
+    encoder: nn.Module
+    head: nn.Module
+    cell: nn.RNNCellBase | None = None
+    mixer: nn.Module | None = None
+    dtype: str = "float32"
+
+    def init(self, key: Array, x: Tree, action: Array | None = None) -> tuple[Tree, Array]:
+        """The weights, and the features of the example batch `x`."""
+        encoder_key, cell_key, mixer_key, head_key = jax.random.split(key, 4)
+        params = {}
+        x, params["encoder"] = self.encoder.init_with_output(encoder_key, x)
+        features = x = flatten(x)
+        if self.cell is not None:
+            memory = repeat(self.initial_memory(), len(x))
+            (_, x), params["cell"] = self.cell.init_with_output(cell_key, memory, x)
+            features = x
+        if self.mixer is not None:
+            x, params["mixer"] = self.mixer.init_with_output(mixer_key, [x, action])
+        params["head"] = self.head.init(head_key, x)
+        return params, features
+
+    def initial_memory(self) -> Tree:
+        if self.cell is None:
+            return ()
+        cell = self.cell
+        shapes = jax.eval_shape(lambda: cell.initialize_carry(jax.random.key(0), (1,)))
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), shapes)
+
+    def features(
+        self, params: Tree, x: Tree, memory: Tree, ended: Array | None
+    ) -> tuple[Array, Tree]:
+        """Features of a flat batch, and the memory after it.
+
+        With `ended` [time, sequences] the batch is sequences in time-major order. They run
+        from the memory of their first step, and forget at each episode's end.
+        """
+        x = flatten(self._apply(self.encoder, params["encoder"], x))
+        if self.cell is None:
+            return x, ()
+        cell = self.cell
+        if ended is None:
+            memory, x = self._apply(cell, params["cell"], memory, x)
+            return x, memory
+
+        def step(memory: Tree, inputs: tuple[Array, Array]) -> tuple[Tree, Array]:
+            memory, features = self._apply(cell, params["cell"], memory, inputs[0])
+            return select(inputs[1], jax.tree.map(jnp.zeros_like, memory), memory), features
+
+        first = jax.tree.map(lambda m: m[: ended.shape[1]], memory)
+        memory, x = jax.lax.scan(step, first, (split_axis(x, ended.shape), ended))
+        return merge_axes(x), memory
+
+    def output(self, params: Tree, features: Array, action: Array | None = None) -> Any:
+        if self.mixer is not None:
+            features = self._apply(self.mixer, params["mixer"], [features, action])
+        return self.head.apply(params["head"], features)
+
+    def _apply(self, module: nn.Module, variables: Tree, *inputs: Tree) -> Any:
+        variables = {
+            name: collection if name == "params" else jax.lax.stop_gradient(collection)
+            for name, collection in variables.items()
+        }
+        variables, inputs = _cast((variables, inputs), self.dtype)
+        return _cast(module.apply(variables, *inputs), "float32")
+
+
+def _cast(tree: Tree, dtype: str) -> Tree:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The settings that shape an agent's networks. Without a `torso` they are MLPs."""
+
+    hidden_sizes: tuple[int, ...]
+    activation: Activation
+    torso: Torso | None
+    layer_norm: bool
+    compute_dtype: str
+
+    @property
+    def recurrent(self) -> bool:
+        return isinstance(self.torso, Recurrent)
+
+    def network(self, head: nn.Module, takes_action: bool = False) -> Network:
+        if self.torso is None:
+            layers = self._mlp(self.hidden_sizes)
+            if takes_action:
+                return Network(self._mlp(()), head, mixer=layers, dtype=self.compute_dtype)
+            return Network(layers, head, dtype=self.compute_dtype)
+        mixer = self._mlp(self.hidden_sizes[-1:]) if takes_action else None
+        if isinstance(self.torso, Recurrent):
+            return Network(self.torso.encoder, head, self.torso.cell, mixer, self.compute_dtype)
+        return Network(self.torso, head, None, mixer, self.compute_dtype)
+
+    def _mlp(self, sizes: tuple[int, ...]) -> MLP:
+        return MLP(sizes, self.activation, self.layer_norm)
+
+
+def as_torso(value: Any) -> Torso:
+    if isinstance(value, nn.RNNCellBase):
+        return Recurrent(value, MLP(()))
+    if not isinstance(value, nn.Module | Recurrent):
+        raise UsageError(
+            f"torso must be a Linen module, a torso of purerl.networks or from_nnx(...), "
+            f"got {type(value).__name__}"
+        )
+    return value

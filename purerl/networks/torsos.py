@@ -1,0 +1,123 @@
+"""Torsos turn a batch of observations into a batch of feature vectors.
+
+Any Linen module is a torso. It gets float observations with one leading batch axis, as one
+array or in the environment's own tree.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from purerl.errors import UsageError, resolve
+from purerl.networks.dense import Dense
+from purerl.pytrees import Tree
+
+Activation = str | Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "selu": jax.nn.selu,
+    "gelu": jax.nn.gelu,
+    "swish": jax.nn.swish,
+    "silu": jax.nn.silu,
+    "mish": jax.nn.mish,
+    "sigmoid": jax.nn.sigmoid,
+    "softplus": jax.nn.softplus,
+}
+
+
+def flatten(x: Tree) -> Array:
+    """One vector for each sample, from all the arrays of a tree."""
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(x)], -1)
+
+
+def _activate(x: Array, activation: Activation, layer_norm: bool) -> Array:
+    if isinstance(activation, str):
+        activation = ACTIVATIONS[resolve("activation", activation, ACTIVATIONS)]
+    return activation(nn.LayerNorm()(x) if layer_norm else x)
+
+
+class MLP(nn.Module):
+    """Dense layers on the flattened observation."""
+
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    activation: Activation = "tanh"
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Tree) -> Array:
+        x = flatten(x)
+        for size in self.hidden_sizes:
+            x = _activate(Dense(size)(x), self.activation, self.layer_norm)
+        return x
+
+
+class CNN(nn.Module):
+    """Unpadded convolutions on each image, then dense layers.
+
+    An image is [height, width, channels] or [height, width]. The other parts of a dict
+    observation join at the dense layers.
+    """
+
+    channels: tuple[int, ...] = (16,)
+    kernel_size: int = 3
+    stride: int = 1
+    hidden_sizes: tuple[int, ...] = (128,)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Tree) -> Array:
+        def convolve(image: Array) -> Array:
+            image = image.reshape(*image.shape[:3], -1)
+            for size in self.channels:
+                if min(image.shape[1:3]) < self.kernel_size:
+                    raise UsageError(
+                        f"kernel_size={self.kernel_size} is too large for a layer's input "
+                        f"of {image.shape[1]} x {image.shape[2]}"
+                    )
+                layer = nn.Conv(size, (self.kernel_size,) * 2, self.stride, "VALID")
+                image = _activate(layer(image), self.activation, self.layer_norm)
+            return image
+
+        parts = jax.tree.leaves(x)
+        if not any(part.ndim > 2 for part in parts):
+            shapes = ", ".join(str(part.shape[1:]) for part in parts)
+            raise UsageError(f"a CNN needs an image, but the observation has shape {shapes}")
+        parts = [convolve(part) if part.ndim > 2 else part for part in parts]
+        return MLP(self.hidden_sizes, self.activation, self.layer_norm)(parts)
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """A torso with memory: a feed-forward `encoder`, then any Linen RNN `cell`.
+
+    The memory is all zeros at the start of each episode.
+    """
+
+    cell: nn.RNNCellBase
+    encoder: nn.Module
+
+
+def GRU(size: int = 64, encoder: nn.Module | None = None) -> Recurrent:
+    """A gated recurrent unit, by default after one dense layer of the same size."""
+    cell = nn.GRUCell(size, recurrent_kernel_init=_RECURRENT_START)
+    return Recurrent(cell, encoder or MLP((size,)))
+
+
+def LSTM(size: int = 64, encoder: nn.Module | None = None) -> Recurrent:
+    """A long short-term memory, by default after one dense layer of the same size."""
+    cell = nn.OptimizedLSTMCell(size, recurrent_kernel_init=_RECURRENT_START)
+    return Recurrent(cell, encoder or MLP((size,)))
+
+
+_RECURRENT_START = nn.initializers.lecun_uniform()
+
+Torso = nn.Module | Recurrent

@@ -1,0 +1,119 @@
+"""Passes over a batch in shuffled minibatches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.backends import mean_over_devices
+from purerl.errors import UsageError
+from purerl.experience import Batch
+from purerl.metrics import Metrics, as_means, fold, when
+from purerl.pytrees import Scalar, pack
+from purerl.updates.context import Context, Learning
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """Gradient steps on `epochs` x `minibatches` parts of a batch.
+
+    With a `target_kl`, no step follows a minibatch whose "kl" diagnostic was above it.
+    """
+
+    epochs: int = 1
+    minibatches: int = 1
+    target_kl: Scalar | None = None
+
+    def check(self, num_envs: int, length: int, recurrent: bool) -> None:
+        """Refuse a rollout that does not split evenly. With memory, it splits by env."""
+        if recurrent and length > 1:
+            self._check(num_envs, "envs")
+        else:
+            self._check(num_envs * length, "samples")
+
+    def _check(self, units: int, what: str) -> None:
+        parts = self.minibatches
+        if units % parts == 0:
+            return
+        divisors = [n for n in range(1, min(units, 4 * parts) + 1) if units % n == 0]
+        nearest = [n for n in divisors if n < parts][-1:] + [n for n in divisors if n > parts][:1]
+        sizes = [n for n in (units - units % parts, units - units % parts + parts) if n]
+        raise UsageError(
+            f"{units} {what} do not divide into minibatches={parts}; use "
+            f"{' or '.join(map(str, nearest))} minibatches, "
+            f"or {' or '.join(map(str, sizes))} {what}"
+        )
+
+    def __call__(
+        self,
+        key: Array,
+        learning: Learning,
+        batch: Batch,
+        context: Context,
+        groups: Sequence[str] | None = None,
+    ) -> tuple[Learning, Metrics]:
+        def step(learning: Learning, minibatch: Batch) -> tuple[Learning, Metrics]:
+            metrics = {}
+            for group in groups or sorted(learning.params):
+                learning, group_metrics = context.gradient_step(learning, minibatch, group)
+                metrics.update(group_metrics)
+            return learning, metrics
+
+        rows, unpack = pack(batch, axes=1)
+
+        def take(x: Array) -> Batch:
+            if self.minibatches == 1:
+                return batch
+            return unpack([row.at[x].get(mode="promise_in_bounds") for row in rows])
+
+        xs = jnp.arange(self.epochs) if self.minibatches == 1 else self._indices(key, batch)
+        target_kl = self.target_kl
+        if target_kl is None:
+            return fold(lambda learning, x: step(learning, take(x)), learning, xs)
+
+        def guarded(
+            carry: tuple[Learning, Array], x: Array
+        ) -> tuple[tuple[Learning, Array], Metrics]:
+            learning, going = carry
+            learning, metrics = when(going, lambda learning: step(learning, take(x)), learning)
+            within = mean_over_devices(as_means(metrics)["kl"].total) <= target_kl
+            return (learning, going & within), {**metrics, "minibatch_fraction": going}
+
+        (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), xs)
+        return learning, metrics
+
+    def _indices(self, key: Array, batch: Batch) -> Array:
+        """[epochs x minibatches, samples]. Sequences stay whole."""
+        length = batch.sequence_length
+        units = len(batch.reward) // length
+        self._check(units, "samples" if length == 1 else "envs")
+        chosen = permutations(key, self.epochs, units).reshape(
+            self.epochs * self.minibatches, 1, -1
+        )
+        return (chosen + units * jnp.arange(length)[:, None]).reshape(len(chosen), -1)
+
+
+def permutations(key: Array, count: int, size: int) -> Array:
+    """`count` random orders of range(size), without the cost of sorting.
+
+    A Feistel network on a grid of rows x columns = size: each round shifts every row, or every
+    column, by a keyed amount. That is a bijection at any size, with no loop of unknown length.
+    """
+    rows = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
+    columns = size // rows
+    keys = jax.random.bits(key, (6, count, 1), jnp.uint32)
+    row, column = jnp.divmod(jnp.arange(size, dtype=jnp.uint32), columns)
+    for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
+        column = (column + _hash(row ^ column_key) % columns) % columns
+        row = (row + _hash(column ^ row_key) % rows) % rows
+    return (row * columns + column).astype(jnp.int32)
+
+
+def _hash(x: Array) -> Array:
+    """MurmurHash3's 32-bit finaliser."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -1,0 +1,52 @@
+"""Gradient clipping and the optimiser, for one group of weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from purerl.errors import UsageError
+from purerl.pytrees import Scalar, Tree
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """`factory` takes the rate to an Optax transformation. Without one this is Adam."""
+
+    rate: Scalar
+    max_grad_norm: Scalar | None = None
+    factory: Callable[[Any], optax.GradientTransformation] | None = None
+
+    def init(self, params: Tree) -> Tree:
+        return self._transformation().init(self._layout(params)[0])
+
+    def step(
+        self, params: Tree, state: Tree, grads: Tree, **extras: Any
+    ) -> tuple[Tree, Tree, Array]:
+        """The new weights and state, and the gradient's norm before clipping.
+
+        `extras` reach the optimisers that ask for the loss's `value` or `value_fn`.
+        """
+        grads, restore = self._layout(grads)
+        norm = optax.tree.norm(grads)
+        if self.max_grad_norm is not None:
+            shrink = self.max_grad_norm / jnp.maximum(norm, 1e-30)
+            grads = optax.tree.scale(jnp.minimum(shrink, 1.0), grads)
+        weights = None if self.factory is None else params
+        updates, state = self._transformation().update(grads, state, weights, grad=grads, **extras)
+        return jax.tree.map(jnp.add, params, restore(updates)), state, norm
+
+    def _transformation(self) -> optax.GradientTransformationExtraArgs:
+        made = optax.adam(self.rate, eps=1e-5) if self.factory is None else self.factory(self.rate)
+        if not hasattr(made, "update"):
+            raise UsageError(f"optimizer must return an Optax transformation, got {made!r}")
+        return optax.with_extra_args_support(made)
+
+    def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
+        # Adam on one vector is a few kernels. LAMB, Muon and masks need the tree.
+        return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)

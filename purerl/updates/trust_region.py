@@ -1,0 +1,90 @@
+"""The natural-gradient step of TRPO."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.scipy.sparse.linalg import cg
+
+from purerl.backends import mean_over_devices
+from purerl.experience import Batch
+from purerl.metrics import Metrics, sample_mean
+from purerl.pytrees import Scalar, Tree
+from purerl.updates.context import Context, Learning
+from purerl.updates.epochs import Epochs
+
+
+@dataclass(frozen=True)
+class TrustRegion:
+    """One step of the actor within `max_kl` of the old policy, then `critic` epochs.
+
+    Schulman et al. (2015), Trust Region Policy Optimization, appendix C.
+    """
+
+    max_kl: Scalar
+    damping: Scalar = 0.1
+    cg_iterations: int = 10
+    backtracks: int = 10
+    critic: Epochs = Epochs()
+
+    def __call__(
+        self, key: Array, learning: Learning, batch: Batch, context: Context
+    ) -> tuple[Learning, Metrics]:
+        def loss(actor: Tree) -> tuple[Array, dict[str, Array]]:
+            return context.loss({**learning.params, "actor": actor}, batch, "actor")
+
+        def kl(actor: Tree) -> Array:
+            policy = context.outputs({**learning.params, "actor": actor}, batch).policy
+            return sample_mean(batch.policy.kl(policy), batch.weight)
+
+        actor, metrics = self.step(learning.params["actor"], loss, kl)
+        learning = learning.replace(params={**learning.params, "actor": actor})
+        learning, critic_metrics = self.critic(key, learning, batch, context, ["critic"])
+        return learning, {**metrics, **critic_metrics}
+
+    def step(
+        self,
+        params: Tree,
+        loss: Callable[[Tree], tuple[Array, dict[str, Array]]],
+        kl: Callable[[Tree], Array],
+    ) -> tuple[Tree, dict[str, Array]]:
+        """The longest step tried that lowers `loss` with `kl` in bounds, or else no step."""
+        start, unravel = ravel_pytree(params)
+        (before, metrics), gradient = jax.value_and_grad(lambda x: loss(unravel(x)), has_aux=True)(
+            start
+        )
+        before, gradient = mean_over_devices((before, gradient))
+        # The Hessian of the KL at the old weights is the Fisher matrix.
+        _, hessian_times = jax.linearize(jax.grad(lambda x: kl(unravel(x))), start)
+
+        def fisher_times(vector: Array) -> Array:
+            return mean_over_devices(hessian_times(vector)) + self.damping * vector
+
+        direction, _ = cg(fisher_times, -gradient, maxiter=self.cg_iterations)
+        curvature = -direction @ gradient  # x'Fx, as the residual of CG is orthogonal to x
+        full_step = direction * jnp.sqrt(2 * self.max_kl / jnp.maximum(curvature, 1e-30))
+
+        def searching(search: tuple[Array, Array, Array]) -> Array:
+            tries, accepted, _ = search
+            return ~accepted & (tries < self.backtracks)
+
+        def attempt(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            candidate = unravel(start + _SHRINK ** search[0] * full_step)
+            after, divergence = mean_over_devices((loss(candidate)[0], kl(candidate)))
+            return search[0] + 1, (after < before) & (divergence <= self.max_kl), divergence
+
+        untried = (jnp.zeros((), jnp.float32), jnp.array(False), jnp.zeros_like(before))
+        tries, accepted, divergence = jax.lax.while_loop(searching, attempt, untried)
+        end = jnp.where(accepted, start + _SHRINK ** (tries - 1) * full_step, start)
+        return unravel(end), {
+            **metrics,
+            "kl": jnp.where(accepted, divergence, 0.0),
+            "step_accepted": accepted,
+            "grad_norm/actor": jnp.linalg.norm(gradient),
+        }
+
+
+_SHRINK = 0.7

@@ -1,0 +1,1 @@
+"""Measurements of speed and learning. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,167 @@
+"""The equal-work workloads, each set up alike for purerl and for Rejax.
+
+Both sides have separate 64-64 actor and critic networks in float32, no normalisers, and the same
+environments, batch sizes and numbers of updates.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+import jax
+
+
+@dataclass(frozen=True)
+class Workload:
+    agent: str
+    env: str
+    iterations: int
+    num_envs: int
+    rollout_length: int = 1
+    minibatches: int = 4
+    batch_size: int = 128
+    buffer_size: int = 100_000
+    activation: str = "relu"
+    seeds: int | None = None
+
+    @property
+    def steps(self):
+        return self.iterations * self.num_envs * self.rollout_length
+
+    def but(self, **changes):
+        return dataclasses.replace(self, **changes)
+
+
+WARMUP_STEPS = 260
+
+_SMALL = Workload("ppo", "CartPole-v1", 200, 4, 128, minibatches=4, activation="tanh")
+_WIDE = Workload("ppo", "CartPole-v1", 10, 1024, 32, minibatches=8, activation="tanh")
+_MINATAR = Workload("ppo", "Breakout-MinAtar", 12, 64, 128, minibatches=8)
+_DQN = Workload("dqn", "CartPole-v1", 1_500, 10, batch_size=128)
+_TD3 = Workload("td3", "Pendulum-v1", 2_500, 1, batch_size=100)
+_SAC = Workload("sac", "Pendulum-v1", 2_000, 1, batch_size=256)
+
+CORE = {
+    "ppo-small": _SMALL,
+    "ppo-sweep": _SMALL.but(seeds=32, iterations=20),
+    "ppo-wide": _WIDE,
+    "ppo-minatar": _MINATAR,
+    "dqn": _DQN,
+    "td3": _TD3,
+    "sac": _SAC,
+}
+SMALL_BUFFER = {
+    f"{name}-10k": CORE[name].but(buffer_size=10_000) for name in ("dqn", "td3", "sac")
+}
+# No size here is a power of two, and no speed was tuned on these environments.
+UNTUNED = {
+    "ppo-odd": Workload("ppo", "Acrobot-v1", 100, 10, 75, minibatches=5, activation="tanh"),
+    "ppo-continuous": Workload("ppo", "Reacher-misc", 40, 48, 50, minibatches=6),
+}
+LARGE = {
+    "ppo-sweep-2048": _SMALL.but(seeds=2048, iterations=20),
+    "ppo-wide-65536": _WIDE.but(num_envs=65_536),
+    "ppo-minatar-4096": _MINATAR.but(num_envs=4096),
+    "ppo-minatar-128-seeds": _MINATAR.but(seeds=128, iterations=6),
+    "sac-256-seeds": _SAC.but(seeds=256, iterations=1_000),
+}
+WORKLOADS = {**CORE, **SMALL_BUFFER, **UNTUNED, **LARGE}
+SELECTIONS = {"cpu": [*CORE, *SMALL_BUFFER, *UNTUNED], "gpu": [*CORE, "ppo-odd", *LARGE]}
+
+
+def purerl_agent(work):
+    import purerl as rl
+
+    shared = {
+        "learning_rate": 3e-4,
+        "num_envs": work.num_envs,
+        "hidden_sizes": (64, 64),
+        "activation": work.activation,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    }
+    if work.agent == "ppo":
+        return rl.ppo(
+            **shared, rollout_length=work.rollout_length, epochs=4, minibatches=work.minibatches
+        )
+    return getattr(rl, work.agent)(
+        **shared,
+        buffer_size=work.buffer_size,
+        batch_size=work.batch_size,
+        warmup_steps=WARMUP_STEPS,
+        updates_per_iteration=1,
+        n_step=1,
+    )
+
+
+def rejax_agent(work, **changes):
+    import gymnax
+    import rejax
+    from gymnax.wrappers import LegacyStepAPIWrapper
+
+    class FiveValueStep(LegacyStepAPIWrapper):
+        def __deepcopy__(self, memo):  # Rejax copies its settings, and a wrapper's copy recurses
+            return self
+
+    env, params = gymnax.make(work.env)
+    network = {"activation": work.activation}
+    replay = {
+        "buffer_size": work.buffer_size,
+        "batch_size": work.batch_size,
+        "fill_buffer": WARMUP_STEPS,
+        "num_epochs": 1,
+    }
+    settings = {
+        "ppo": {
+            "agent_kwargs": network,
+            "num_steps": work.rollout_length,
+            "num_epochs": 4,
+            "num_minibatches": work.minibatches,
+        },
+        "dqn": {**replay, "agent_kwargs": network, "ddqn": True},
+        "td3": {**replay, "actor_kwargs": dict(network), "critic_kwargs": dict(network)},
+        "sac": {**replay, "agent_kwargs": network},
+    }[work.agent]
+    agent = rejax.get_algo(work.agent).create(
+        env=FiveValueStep(env),
+        env_params=params,
+        total_timesteps=work.steps,
+        eval_freq=work.steps,
+        skip_initial_evaluation=True,
+        num_envs=work.num_envs,
+        **{"learning_rate": 3e-4, **settings, **changes},
+    )
+    return agent.replace(eval_callback=lambda *_: ())
+
+
+def purerl_program(work):
+    """A function and its arguments. It returns the steps taken, and all that must be computed."""
+    import purerl as rl
+
+    def train(key, agent, env):
+        run = rl.train(key, agent, env, steps=work.steps)
+        return run.steps, (run.params, run.metrics, run.diverged)
+
+    # The settings are arguments, as they are in a plain call of `train`.
+    return _over_seeds(train, work, purerl_agent(work), rl.make_env(work.env))
+
+
+def rejax_program(work):
+    agent = rejax_agent(work)
+
+    def train(key):
+        state, _ = agent.train(key)
+        weights = [x.params for name, x in vars(state).items() if name.endswith("_ts")]
+        return state.global_step, weights
+
+    return _over_seeds(train, work)
+
+
+PROGRAMS = {"purerl": purerl_program, "rejax": rejax_program}
+
+
+def _over_seeds(train, work, *settings):
+    key = jax.random.key(0)
+    if work.seeds is None:
+        return train, (key, *settings)
+    over_keys = jax.vmap(train, (0, *(None for _ in settings)))
+    return over_keys, (jax.random.split(key, work.seeds), *settings)

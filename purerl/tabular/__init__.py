@@ -4,8 +4,7 @@ A policy is a table of probabilities, [observations, actions]. Results are per s
 differentiated with respect to the policy and the MDP.
 """
 
-from typing import TYPE_CHECKING
-
+from purerl.tabular.estimators import Estimate, Estimates, bias_and_variance
 from purerl.tabular.exact import (
     action_values,
     advantages,
@@ -22,17 +21,18 @@ from purerl.tabular.exact import (
 )
 from purerl.tabular.examples import random_walk, short_corridor, zhao_grid
 from purerl.tabular.mdp import MDP, make_mdp, uniform_policy
-
-if TYPE_CHECKING:
-    from purerl.tabular.environment import TabularEnv
+from purerl.tabular.tables import as_env, with_tables
 
 __all__ = [
     "MDP",
+    "Estimate",
+    "Estimates",
     "action_values",
     "advantages",
     "as_env",
     "average_reward",
     "average_value",
+    "bias_and_variance",
     "discounted_distribution",
     "expected_visits",
     "gradient",
@@ -45,12 +45,6 @@ __all__ = [
     "state_values",
     "stationary_distribution",
     "uniform_policy",
+    "with_tables",
     "zhao_grid",
 ]
-
-
-def as_env(mdp: MDP, max_steps_in_episode: int = 1000) -> "TabularEnv":
-    """The MDP as a gymnax environment. Make it once: each new one compiles again."""
-    from purerl.tabular.environment import TabularEnv  # importing gymnax starts the backend
-
-    return TabularEnv(mdp, max_steps_in_episode)

@@ -16,6 +16,11 @@ from purerl.tabular.mdp import MDP, Table, check_probabilities, check_shape, uni
 _einsum = partial(jnp.einsum, precision="highest")
 
 
+def state_moves(mdp: MDP, policy: Table) -> Array:
+    """P_pi, [state, next state]."""
+    return _moves(mdp, _per_state(mdp, policy))
+
+
 def state_values(mdp: MDP, policy: Table) -> Array:
     """V = r_pi + gamma P_pi V, [state]. A terminal state is worth 0."""
     per_state = _per_state(mdp, policy)
@@ -50,7 +55,7 @@ def expected_visits(mdp: MDP, policy: Table, discounted: bool = False) -> Array:
 
     If `discounted`, step t counts gamma^t, which also suits a task that never ends.
     """
-    moves = _moves(mdp, _per_state(mdp, policy))
+    moves = state_moves(mdp, policy)
     counted = mdp if discounted else dataclasses.replace(mdp, gamma=jnp.ones_like(mdp.gamma))
     return _sum_over_time(counted, moves, mdp.start, forwards=True)
 
@@ -124,7 +129,6 @@ def _per_state(mdp: MDP, policy: Table) -> Array:
 
 @jax.jit
 def _moves(mdp: MDP, per_state: Array) -> Array:
-    """P_pi, [state, next state]."""
     return _einsum("sa,san->sn", per_state, mdp.transitions)
 
 

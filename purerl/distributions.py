@@ -16,6 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purerl.pytrees import pytree
+from purerl.short_axis import argmax, log_softmax, total
 
 # Finite, so that 0 x log(0) and its gradient are 0 and not NaN.
 _IMPOSSIBLE = -1e30
@@ -35,7 +36,7 @@ def pick(per_action: Array, action: Array) -> Array:
     chex.assert_shape(per_action, (*jnp.shape(action), None))
     # A masked sum fuses with its neighbours, where a gather's gradient is a scatter.
     taken = jnp.asarray(action)[..., None] == jnp.arange(per_action.shape[-1])
-    return jnp.where(taken, per_action, 0).sum(-1)
+    return total(jnp.where(taken, per_action, 0))
 
 
 @pytree
@@ -46,7 +47,7 @@ class Categorical:
 
     @property
     def log_probs(self) -> Array:
-        return jax.nn.log_softmax(jnp.where(self.logits < _IMPOSSIBLE, _IMPOSSIBLE, self.logits))
+        return log_softmax(jnp.where(self.logits < _IMPOSSIBLE, _IMPOSSIBLE, self.logits))
 
     @property
     def probs(self) -> Array:
@@ -57,22 +58,22 @@ class Categorical:
 
     def sample_with(self, noise: Array) -> Array:
         chex.assert_equal_shape([self.logits, noise])
-        return jnp.argmax(self.logits + noise, -1)
+        return argmax(self.logits + noise)
 
     def mode(self) -> Array:
-        return jnp.argmax(self.logits, -1)
+        return argmax(self.logits)
 
     def log_prob(self, action: Array) -> Array:
         return pick(self.log_probs, action)
 
     def entropy(self) -> Array:
         """H = -sum_a p(a) log p(a)."""
-        return -(self.probs * self.log_probs).sum(-1)
+        return -total(self.probs * self.log_probs)
 
     def kl(self, other: Self) -> Array:
         """KL(p, q) = sum_a p(a) log(p(a) / q(a))."""
         chex.assert_equal_shape([self.logits, other.logits])
-        return (self.probs * (self.log_probs - other.log_probs)).sum(-1)
+        return total(self.probs * (self.log_probs - other.log_probs))
 
 
 def epsilon_greedy(q_values: Array, epsilon: ArrayLike, mask: Array | None = None) -> Categorical:
@@ -80,11 +81,11 @@ def epsilon_greedy(q_values: Array, epsilon: ArrayLike, mask: Array | None = Non
     if jnp.ndim(epsilon):
         chex.assert_shape(epsilon, q_values.shape[:-1])
         epsilon = jnp.expand_dims(epsilon, -1)
-    allowed = jnp.ones(q_values.shape, bool) if mask is None else mask.astype(bool)
-    best = jnp.argmax(mask_logits(q_values, mask), -1, keepdims=True)
+    allowed = q_values.shape[-1] if mask is None else (mask != 0).sum(-1, keepdims=True).clip(1)
+    best = argmax(mask_logits(q_values, mask))[..., None]
     is_best = best == jnp.arange(q_values.shape[-1])
     # The best action keeps an edge at epsilon 1, so that it stays the mode.
-    probs = epsilon / allowed.sum(-1, keepdims=True).clip(1) + is_best * (1.0 - epsilon + 1e-6)
+    probs = epsilon / allowed + is_best * (1.0 - epsilon + 1e-6)
     return Categorical(mask_logits(jnp.log(probs), mask))
 
 
@@ -133,18 +134,18 @@ class Gaussian:
     def log_prob(self, action: Array) -> Array:
         chex.assert_equal_shape([self.mean, self.std, action])
         z = (action - self.mean) / self.std
-        return (-0.5 * z**2 - jnp.log(self.std) - _LOG_SQRT_2PI).sum(-1)
+        return total(-0.5 * z**2 - jnp.log(self.std) - _LOG_SQRT_2PI)
 
     def entropy(self) -> Array:
         """H = sum_i log(std_i sqrt(2 pi e))."""
         chex.assert_equal_shape([self.mean, self.std])
-        return (jnp.log(self.std) + _LOG_SQRT_2PI + 0.5).sum(-1)
+        return total(jnp.log(self.std) + _LOG_SQRT_2PI + 0.5)
 
     def kl(self, other: Self) -> Array:
         """KL(p, q) = sum_i log(s_q / s_p) + (s_p^2 + (m_p - m_q)^2) / (2 s_q^2) - 1/2."""
         chex.assert_equal_shape([self.mean, self.std, other.mean, other.std])
         spread, shift = self.std / other.std, (self.mean - other.mean) / other.std
-        return (0.5 * (spread**2 + shift**2 - 1.0) - jnp.log(spread)).sum(-1)
+        return total(0.5 * (spread**2 + shift**2 - 1.0) - jnp.log(spread))
 
     def rescaled(self, shift: Array, scale: Array) -> "Gaussian":
         """The distribution of shift + scale x a, for a positive scale."""
@@ -175,7 +176,7 @@ class SquashedGaussian:
 
     def log_prob_with(self, noise: Array) -> Array:
         """The log-probability of `sample_with(noise)`, right also where tanh rounds to 1."""
-        before = (-0.5 * noise**2 - jnp.log(self.std) - _LOG_SQRT_2PI).sum(-1)
+        before = total(-0.5 * noise**2 - jnp.log(self.std) - _LOG_SQRT_2PI)
         return before - self._log_slope(self.unsquashed.sample_with(noise))
 
     def mode(self) -> Array:
@@ -210,7 +211,7 @@ class SquashedGaussian:
 
     def _log_slope(self, u: Array) -> Array:
         log_tanh_slope = 2.0 * (math.log(2.0) - u - jax.nn.softplus(-2.0 * u))
-        return (log_tanh_slope + jnp.log(self.scale)).sum(-1)
+        return total(log_tanh_slope + jnp.log(self.scale))
 
 
 Distribution = Categorical | MultiCategorical | Gaussian | SquashedGaussian

@@ -48,7 +48,8 @@ class PolicyGradient:
     def prepare(self, key: Array, learning: Learning, steps: Batch, context: Context) -> Batch:
         shape, samples = steps.reward.shape, merge_axes(steps)
         out = context.outputs(learning.params, samples)
-        log_prob = out.policy.log_prob(samples.action).reshape(shape)
+        policy = out.policy if samples.policy is None else samples.policy
+        log_prob = policy.log_prob(samples.action).reshape(shape)
         behavior_log_prob = log_prob if steps.log_prob is None else steps.log_prob
 
         def bootstrap(last: Batch) -> Array:
@@ -64,7 +65,7 @@ class PolicyGradient:
         steps = steps.replace(
             log_prob=behavior_log_prob, ratio=ratio, value=value, next_value=next_value
         )
-        batch = _with_advantages(steps, context).as_samples().replace(policy=out.policy)
+        batch = _with_advantages(steps, context).as_samples().replace(policy=policy)
         if self.penalty is not None:
             batch = batch.replace(kl_weight=jnp.full_like(batch.reward, learning.extra))
         if self.normalize_advantages and len(batch.reward) > 1:

@@ -91,7 +91,7 @@ def pqn(
     return Algorithm(
         model=partial(action_values, epsilon=epsilon_end, dueling=dueling),
         exploration=Exploration(epsilon),
-        experience=Fresh(rollout_length),
+        experience=Fresh(rollout_length, keep=("value",)),
         losses=_LOSSES,
         learner=QLearning(partial(_lambda_targets, gae_lambda=gae_lambda), rule),
         diagnostics=_DIAGNOSTICS,
@@ -163,9 +163,8 @@ def _lambda_targets(
     learning: Learning, steps: Batch, context: Context, gae_lambda: Scalar
 ) -> Batch:
     """Every step, with Peng's Q(lambda) return."""
-    value = context.outputs(learning.params, merge_axes(steps)).value.reshape(steps.reward.shape)
-    next_value = steps.values_after(value, lambda x: context.next_outputs(learning.params, x).value)
+    next_value = steps.values_after(steps.value, lambda x: context.next_outputs(learning.params, x).value)
     target = returns.lambda_returns(
         steps.reward, next_value, steps.terminated, steps.truncated, context.gamma, gae_lambda
     )
-    return steps.replace(value=value, next_value=next_value, target=target).as_samples()
+    return steps.replace(next_value=next_value, target=target).as_samples()

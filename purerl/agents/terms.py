@@ -4,7 +4,6 @@
 open, and a meta-gradient can reach gamma or lambda through an update.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -68,8 +67,10 @@ def state_value(out: Outputs, batch: Batch, clip: Scalar | None = None) -> Array
 
 def action_value(out: Outputs, batch: Batch) -> Array:
     """Summed over twin critics."""
-    error = jax.vmap(lambda q: losses.value(q, batch.target, stop_target_gradients=False))
-    return error(out.each_q(batch.action)).sum(0)
+    errors = [
+        losses.value(q, batch.target, stop_target_gradients=False) for q in out.each_q(batch.action)
+    ]
+    return sum(errors[1:], errors[0])
 
 
 def q(out: Outputs, batch: Batch) -> Array:

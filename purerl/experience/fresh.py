@@ -37,9 +37,14 @@ class _Unstored:
 
 @dataclass(frozen=True)
 class Fresh(_Unstored):
-    """The next `length` steps of each environment."""
+    """The next `length` steps of each environment.
+
+    `keep` names outputs of the acting networks to record, so that the learner need not compute
+    them again. Each becomes the `Batch` field of that name.
+    """
 
     length: int
+    keep: tuple[str, ...] = ("policy",)
     restarts: ClassVar[bool] = False
 
     def rollout_length(self, task: Task) -> int:
@@ -57,6 +62,7 @@ class Episodes(_Unstored):
     All of those finish. Counting whichever episodes happen to finish would favour short ones.
     """
 
+    keep: ClassVar[tuple[str, ...]] = ("policy",)
     restarts: ClassVar[bool] = True
 
     def rollout_length(self, task: Task) -> int:

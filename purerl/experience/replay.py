@@ -35,6 +35,7 @@ class Replay:
     warmup_steps: int | None = None
     updates_per_iteration: int = 1
     length: int = 1  # of a rollout
+    keep: ClassVar[tuple[str, ...]] = ()
     restarts: ClassVar[bool] = False
 
     def rollout_length(self, task: Task) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import jax
@@ -11,9 +11,11 @@ from jax import Array
 
 from purerl.distributions import Categorical, Distribution, SquashedGaussian, pick
 from purerl.errors import UsageError
+from purerl.keys import quick_key
 from purerl.networks.heads import ActionValues
 from purerl.networks.network import Network
 from purerl.pytrees import Tree, repeat
+from purerl.short_axis import total
 from purerl.spaces import MultiDiscrete, Task
 
 
@@ -34,7 +36,7 @@ class Model:
     normalize: Callable[[Tree], Tree] = lambda features: features
 
     def init(self, key: Array) -> dict[str, Tree]:
-        actor_key, critic_key = jax.random.split(key)
+        actor_key, critic_key = jax.random.split(quick_key(key))
         x = self.task.observations.features(repeat(self.task.observations.example(), 1))
         params = {}
         if self.actor is not None:
@@ -111,7 +113,7 @@ class Outputs:
         if not isinstance(self._critic_network.head, ActionValues):
             return self._critic_outputs[0]
         if self.model.actor is not None and isinstance(self.policy, Categorical):
-            return (self.policy.probs * self.q_values).sum(-1)
+            return total(self.policy.probs * self.q_values)
         return self.q(self.action)
 
     @cached_property
@@ -119,11 +121,11 @@ class Outputs:
         """Q(s, .) of discrete actions, [samples, actions]: the smallest of twin critics."""
         if not isinstance(self._critic_network.head, ActionValues):
             raise UsageError("this agent's critic has no value for each action")
-        return self._critic_outputs.min(0)
+        return reduce(jnp.minimum, self._critic_outputs)
 
     def q(self, action: Array) -> Array:
         """Q(s, action): the smallest of twin critics."""
-        return self.each_q(action).min(0)
+        return reduce(jnp.minimum, self.each_q(action))
 
     def each_q(self, action: Array) -> Array:
         """Q(s, action) of each critic, [critics, samples]."""

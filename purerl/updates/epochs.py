@@ -12,7 +12,7 @@ from purerl.backends import mean_over_devices
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.metrics import Metrics, as_means, fold, when
-from purerl.pytrees import Scalar, pack
+from purerl.pytrees import Scalar
 from purerl.updates.context import Context, Learning
 
 
@@ -62,12 +62,10 @@ class Epochs:
                 metrics.update(group_metrics)
             return learning, metrics
 
-        rows, unpack = pack(batch, axes=1)
-
         def take(x: Array) -> Batch:
             if self.minibatches == 1:
                 return batch
-            return unpack([row.at[x].get(mode="promise_in_bounds") for row in rows])
+            return jax.tree.map(lambda field: _rows(field, x), batch)
 
         xs = jnp.arange(self.epochs) if self.minibatches == 1 else self._indices(key, batch)
         target_kl = self.target_kl
@@ -94,6 +92,10 @@ class Epochs:
             self.epochs * self.minibatches, 1, -1
         )
         return (chosen + units * jnp.arange(length)[:, None]).reshape(len(chosen), -1)
+
+
+def _rows(array: Array, indices: Array) -> Array:
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def permutations(key: Array, count: int, size: int) -> Array:

@@ -1,0 +1,5 @@
+"""`python -m purerl` is the `purerl` command."""
+
+from purerl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,23 @@
+"""The `purerl` command. JAX is imported only once the arguments have been read."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from purerl.cli.arguments import parse
+from purerl.errors import UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a mistake in the input, 1 for a failed write."""
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        module, function = arguments.handler.split(".")
+        getattr(importlib.import_module(f"purerl.cli.{module}"), function)(arguments)
+    except (UsageError, OSError) as error:
+        print("purerl:", " ".join(str(error).split("\n")), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt as error:
+        print("purerl:", str(error) or "stopped", file=sys.stderr)
+        return 130
+    return 0

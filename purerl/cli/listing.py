@@ -1,0 +1,59 @@
+"""`purerl list`, and the help on an agent's flags."""
+
+import argparse
+import inspect
+import json
+import textwrap
+
+from purerl.agents import AGENTS
+from purerl.agents.settings import describe
+from purerl.cli.arguments import flag
+from purerl.envs import env_ids
+from purerl.errors import resolve
+from purerl.experiments.descriptions import plain
+from purerl.experiments.text import text_table, value_text
+from purerl.experiments.tuning import tuned_settings
+
+
+def show(arguments: argparse.Namespace) -> None:
+    topics = ["agents", "envs", "environments", *AGENTS]
+    topic = arguments.topic and resolve("topic", arguments.topic, topics)
+    if topic in AGENTS:
+        parameters = inspect.signature(AGENTS[topic]).parameters
+        defaults = {name: plain(parameter.default) for name, parameter in parameters.items()}
+        print(json.dumps(defaults) if arguments.json else _settings(topic))
+        return
+    envs = [] if topic == "agents" else env_ids()
+    agents = list(AGENTS) if topic in (None, "agents") else []
+    tuned = {env: [agent for agent in AGENTS if tuned_settings(agent, env)] for env in envs}
+    if arguments.json:
+        print(json.dumps({"agents": agents, "envs": envs, "tuned": tuned}))
+        return
+    tables = [
+        [["agent", "what it is"], *([name, _summary(name)] for name in agents)],
+        [["environment", "tuned for"], *([env, " ".join(tuned[env])] for env in envs)],
+    ]
+    print("\n\n".join(text_table(rows) for rows in tables if rows[1:]))
+
+
+def agent_help(arguments: argparse.Namespace) -> None:
+    print(arguments.parser.format_help())
+    if ":" not in arguments.agent:
+        print(_settings(resolve("agent", arguments.agent, AGENTS)))
+
+
+def _summary(agent: str) -> str:
+    return (inspect.getdoc(AGENTS[agent]) or "").partition("\n")[0]
+
+
+def _settings(agent: str) -> str:
+    rows = [["flag", "default", "meaning"]]
+    for name, parameter in inspect.signature(AGENTS[agent]).parameters.items():
+        setting = describe(name, parameter.default)
+        options = _NAMED.get(name) or getattr(setting.rule, "options", ())
+        meaning = setting.meaning + (f" ({', '.join(options)})" if options else "")
+        rows.append([flag(name), value_text(parameter.default).lower(), meaning])
+    return f"{inspect.getdoc(AGENTS[agent])}\n\n{textwrap.indent(text_table(rows), '  ')}"
+
+
+_NAMED = {"torso": ("mlp", "cnn", "gru", "lstm"), "optimizer": ("adamw", "sgd", "radam", "...")}

@@ -1,0 +1,114 @@
+"""From a config, in which flags have already won over the file, to the points to train."""
+
+import functools
+import inspect
+import os
+import pkgutil
+import sys
+from typing import Any
+
+from purerl.agents import AGENTS, Agent
+from purerl.agents.rules import Count
+from purerl.cli import values
+from purerl.cli.arguments import CONFIG_FLAGS, CONFIG_PATHS, CONFIG_SWITCHES
+from purerl.envs import env_ids
+from purerl.errors import UsageError, resolve, unknown
+from purerl.experiments.config import Config
+from purerl.experiments.descriptions import build_agent, build_env, is_own_code
+from purerl.experiments.grids import ENV, LOSS, Label
+from purerl.experiments.job import Point
+from purerl.experiments.tuning import tuned_settings
+from purerl.loop.state import plan
+
+DEFAULT_STEPS = 100_000
+
+_OTHER_NAMES = [*CONFIG_FLAGS, *CONFIG_SWITCHES, *CONFIG_PATHS, "grid", "points", "out", "config"]
+_OTHER_NAMES += ["json", "progress", "wandb", "settings", "env_params", "losses", "agent", "env"]
+
+
+def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
+    given = {**config, **label}
+    for name in ("agent", "env"):
+        if not isinstance(given.get(name), str):
+            raise UsageError(f"name the {name}, as in `purerl train ppo CartPole-v1`")
+        if is_own_code(given[name]):
+            raise UsageError(f"the {name} is {given[name]}; give it as module:name")
+    agent, env = given["agent"], given["env"]
+    if ":" in agent:
+        given["agent"] = own_object(agent)
+    else:
+        agent = resolve("agent", agent, AGENTS)
+        given["agent"] = AGENTS[agent]
+    _check_names(given)
+    if ":" in env:
+        given["env"] = own_env(env)
+    elif "/" not in env:
+        env = given["env"] = resolve("environment", env, env_ids())
+    given["steps"] = _steps(given.get("steps"))
+    tuned = _fitting(tuned_settings(agent, env), given) if use_tuned else {}
+    given["steps"] = given["steps"] or tuned.get("steps", DEFAULT_STEPS)
+    try:
+        return _point({**tuned, **given}, label)
+    except UsageError as error:
+        involved = [name for name in tuned.keys() - given.keys() if name in str(error)]
+        if not involved:
+            raise
+        raise UsageError(
+            f"{error} ({involved[0]} is a tuned setting; --no-tuned drops those)"
+        ) from None
+
+
+def _point(description: Config, label: Label) -> Point:
+    agent, env = build_agent(description), build_env(description)
+    return Point(label, agent, env, plan(agent, env, description["steps"]))
+
+
+def _steps(steps: Any) -> int | None:
+    if isinstance(steps, str):
+        steps = values.number(steps) or steps
+    return None if steps is None else Count()("steps", steps)
+
+
+def _fitting(tuned: Config, given: Config) -> Config:
+    """The tuned settings, without those that would work against what the user has asked for."""
+    if given["steps"] and given["steps"] < tuned.get("steps", 0) and tuned.get("warmup_steps"):
+        tuned["warmup_steps"] = tuned["warmup_steps"] * given["steps"] // tuned["steps"]
+    if "learning_rate" in given or given.get("shared_torso"):
+        tuned.pop("critic_learning_rate", None)
+    if given.keys() & {"hidden_sizes", "activation", "layer_norm"}:
+        tuned.pop("torso", None)
+    return tuned
+
+
+def _check_names(given: Config) -> None:
+    agent = given["agent"]
+    if not isinstance(agent, Agent) and not callable(agent):
+        raise UsageError(f"expected an agent, or a function that returns one, got {agent!r}")
+    parameters = inspect.signature(agent.factory if isinstance(agent, Agent) else agent).parameters
+    if any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+        return
+    for name in given:
+        if name in (*parameters, "agent", "env", "steps") or name.startswith((ENV, LOSS, "with_")):
+            continue
+        others = [x for x, f in AGENTS.items() if name in inspect.signature(f).parameters]
+        own_name = agent.name if isinstance(agent, Agent) else getattr(agent, "__name__", "agent")
+        if others:
+            raise UsageError(f"{own_name} has no setting {name!r}; it is for {', '.join(others)}")
+        raise unknown("setting", name, [x for x in (*parameters, *_OTHER_NAMES) if x != name])
+
+
+def own_object(reference: str) -> Any:
+    """What "module:name" stands for. The module can be in the working folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(reference.replace(".py:", ":"))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"cannot import {reference}: {error}") from None
+
+
+@functools.cache
+def own_env(reference: str) -> Any:
+    """An environment, or a class or function that makes one. All points share the instance."""
+    found = own_object(reference)
+    return found() if isinstance(found, type) or inspect.isfunction(found) else found

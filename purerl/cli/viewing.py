@@ -1,0 +1,99 @@
+"""`purerl eval`, `plot` and `render`."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from purerl.cli import reports
+from purerl.cli.points import own_env, own_object
+from purerl.errors import UsageError
+from purerl.experiments import plots, rendering
+from purerl.experiments.compile_cache import enable_compile_cache
+from purerl.experiments.descriptions import plain
+from purerl.experiments.loading import load, load_metrics
+from purerl.experiments.statistics import summarize
+from purerl.experiments.sweeps import Sweep
+from purerl.experiments.text import label_text, printable, score_text
+from purerl.loop import evaluate as evaluate_policy
+
+_PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    started = time.perf_counter()
+    result, key = _load(arguments)
+    label, runs = {}, [result]
+    if isinstance(result, Sweep):
+        point = _point(result, arguments)
+        label = result.points[point]
+        runs = (result.run(point, i) for i in np.flatnonzero(result.steps_by_run[point]))  # type: ignore[assignment]
+    scores, steps = [], []
+    for run in runs:
+        policy = run.best_policy if arguments.best else run.policy
+        found = evaluate_policy(key, policy, run.env, arguments.episodes, not arguments.sample)
+        if not found.finished.all():
+            reports.warn(
+                f"some episodes never ended, and were stopped at {found.lengths.max():,} steps"
+            )
+        if lost := bool(run.diverged) and not arguments.best:
+            reports.warn(f"run {len(scores)} has diverged, so it has no score")
+        scores.append(np.float32(np.nan if lost else np.mean(found.returns)))
+        steps.append(run.steps)
+    if not scores:
+        raise UsageError("that point has no checkpoint yet")
+    if arguments.json:
+        seconds = round(time.perf_counter() - started, 3)
+        found_at = {"steps": min(steps), "seconds": seconds, "point": plain(label)}
+        reports.print_json({**found_at, "eval_return": plain(scores)})
+        return
+    title = ", ".join(
+        filter(None, [printable(f"{run.agent.name} on {run.env.name}"), label_text(label)])
+    )
+    print(f"{title}, after {min(steps):,} steps")
+    known = np.array(scores)
+    print(reports.scores_text("evaluation return", known, summarize(known[~np.isnan(known)])))
+
+
+def plot(arguments: argparse.Namespace) -> None:
+    folders = arguments.folders
+    path = Path(arguments.out or Path(folders[0] if len(folders) == 1 else ".") / "plot.png")
+    results = {folder if len(folders) > 1 else "": load_metrics(folder) for folder in folders}
+    if path.suffix.lower() not in _PICTURES or not path.parent.is_dir():
+        raise UsageError(
+            f"--out must end in {', '.join(_PICTURES)}, in a folder that exists; got {path}"
+        )
+    plots.plot(results, path=path, metric=arguments.metric)
+    print(path)
+
+
+def render(arguments: argparse.Namespace) -> None:
+    run, key = _load(arguments)
+    if isinstance(run, Sweep):
+        run = run.run(_point(run, arguments), arguments.run)
+    policy = run.best_policy if arguments.best else run.policy
+    path = arguments.out or Path(arguments.folder) / "episode.gif"
+    gif = rendering.render(key, policy, run.env, path, not arguments.sample, arguments.max_steps)
+    print(f"{gif.path}: return {score_text(gif.episode_return)} in {gif.episode_length} steps")
+
+
+def _load(arguments: argparse.Namespace) -> tuple[Any, jax.Array]:
+    seed = reports.checked_seed(arguments.seed)
+    enable_compile_cache()
+    agent = arguments.agent and own_object(arguments.agent)
+    env = arguments.env and own_env(arguments.env)
+    try:
+        return load(arguments.folder, agent, env), jax.random.key(seed)
+    except UsageError as error:
+        text = str(error).replace("as agent=", "as --agent MODULE:NAME")
+        raise UsageError(text.replace("as env=", "as --env MODULE:NAME")) from None
+
+
+def _point(runs: Sweep, arguments: argparse.Namespace) -> int:
+    if arguments.point is not None or len(runs.points) == 1:
+        return runs.index(arguments.point or 0)
+    best = runs.best()
+    return next(i for i, point in enumerate(runs.points) if point is best)

@@ -1,0 +1,154 @@
+"""How runs lie on devices, and what the processes of a cluster must agree on."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import PartitionSpec as P
+
+from purerl.backends import ENV_AXIS
+from purerl.errors import UsageError
+from purerl.experiments.records import REPLAY, path_name
+from purerl.pytrees import Tree
+
+_RUN_AXIS = "runs"
+
+Devices = tuple[Any, ...]
+
+
+def choose_devices(wanted: Any, lone_run: bool) -> Devices:
+    """By default a sweep takes all devices, and a lone run takes one."""
+    present = jax.devices()
+    if wanted is None and lone_run:
+        return (jax.config.jax_default_device or jax.local_devices()[0],)  # type: ignore[attr-defined]
+    if wanted is None or wanted == "all":
+        wanted = present
+    elif isinstance(wanted, numbers.Integral) and 1 <= int(wanted) <= len(present):
+        wanted = present[: int(wanted)]
+    if not (wanted and isinstance(wanted, Sequence) and isinstance(wanted[0], jax.Device)):
+        raise UsageError(
+            f'devices must be "all", a list of devices or a count up to {len(present)}, '
+            f"got {wanted!r}"
+        )
+    hosts = {device.process_index for device in wanted}
+    if hosts != {jax.process_index()} and len(hosts) != jax.process_count():
+        raise UsageError("devices must be this process's own, or include some of every process")
+    return tuple(wanted)
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """The processes that share some devices. Each must make the same calls in the same order."""
+
+    devices: Devices
+
+    @property
+    def many(self) -> bool:
+        return any(device.process_index != jax.process_index() for device in self.devices)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes and reports."""
+        return not self.many or jax.process_index() == 0
+
+    def least(self, *values: int) -> list[int]:
+        """Each value's minimum over the processes."""
+        if not self.many:
+            return list(values)
+        return multihost_utils.process_allgather(np.array(values, np.int32)).min(0).tolist()
+
+    def on_leader(self, action: Callable[[], Any]) -> None:
+        """The others wait for the action, and fail if it does."""
+        succeeded = False
+        try:
+            if self.leads:
+                action()
+            succeeded = True
+        finally:
+            (all_succeeded,) = self.least(succeeded)
+        if not all_succeeded:
+            raise UsageError("process 0 has stopped; its output gives the cause")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`width` runs side by side on each device or, if `split`, one run's envs over all devices.
+
+    Every array that a layout handles has a leading axis of `lanes` runs.
+    """
+
+    devices: Devices
+    width: int = 1
+    split: bool = False
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.split else self.width * len(self.devices)
+
+    def map(
+        self, function: Callable[[Tree, Tree], Tree], shared: Tree, runs: Tree, out_like: Tree = ()
+    ) -> Tree:
+        """`function(shared, run)` for each run. A split layout needs the output's structure."""
+
+        def on_device(shared: Tree, runs: Tree) -> Tree:
+            if self.width > 1:
+                return jax.vmap(function, (None, 0))(shared, runs)
+            result = function(shared, jax.tree.map(lambda x: x[0], runs))
+            return jax.tree.map(lambda x: x[None], result)
+
+        if len(self.devices) == 1:
+            return on_device(shared, runs)
+        return jax.shard_map(
+            on_device,
+            mesh=self._mesh,
+            in_specs=(P(), self._specs(runs)),
+            out_specs=self._specs(out_like) if self.split else P(_RUN_AXIS),
+            check_vma=False,
+        )(shared, runs)
+
+    def shardings(self, tree: Tree) -> Tree:
+        return jax.tree.map_with_path(lambda path, _: self._sharding(self._spec(path)), tree)
+
+    def place(self, tree: Tree) -> Tree:
+        """From the host, where every process has all of the tree, to the devices."""
+        return jax.tree.map(_place, tree, self.shardings(tree))
+
+    def replicate(self, tree: Tree) -> Tree:
+        return jax.tree.map(lambda x: _place(x, self._sharding(P())), tree)
+
+    @property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (ENV_AXIS if self.split else _RUN_AXIS,))
+
+    def _sharding(self, spec: P) -> jax.sharding.Sharding:
+        if len(self.devices) == 1:
+            return SingleDeviceSharding(self.devices[0])
+        return NamedSharding(self._mesh, spec)
+
+    def _specs(self, tree: Tree) -> Tree:
+        return jax.tree.map_with_path(lambda path, _: self._spec(path), tree)
+
+    def _spec(self, path: jax.tree_util.KeyPath) -> P:
+        if not self.split:
+            return P(_RUN_AXIS)
+        name = path_name(path)
+        if name.startswith("state/episodes/"):
+            return P(None, ENV_AXIS)
+        return P(None, None, ENV_AXIS) if name.startswith(REPLAY) else P()
+
+
+def _place(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+    array = np.asarray(array)
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def fetch(tree: Tree) -> Tree:
+    """A copy on the host of every process, which outlives the donation of the original."""
+    if all(x.is_fully_addressable for x in jax.tree.leaves(tree)):
+        return jax.tree.map(np.array, tree)
+    return jax.tree.map(np.array, multihost_utils.process_allgather(tree, tiled=True))

@@ -1,0 +1,159 @@
+"""The host's loop: waves of runs, advanced in chunks, with logs and checkpoints between them."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Iterator
+
+from purerl.experiments import memory
+from purerl.experiments.descriptions import title
+from purerl.experiments.devices import Hosts, choose_devices
+from purerl.experiments.folder import RunFolder
+from purerl.experiments.groups import Group
+from purerl.experiments.interrupts import Signals, stop
+from purerl.experiments.job import Job
+from purerl.experiments.loggers import Logs
+from purerl.experiments.progress import Bar
+from purerl.experiments.records import Record, row, without_replay
+from purerl.experiments.results import as_asked, sweep_of
+from purerl.experiments.sweeps import Sweep
+from purerl.experiments.wave import Wave
+from purerl.pytrees import size_in_bytes
+
+_CHUNK_SECONDS = 0.4
+_CHECKPOINT_SECONDS = 60.0
+_MAX_SHARE_SPENT_SAVING = 0.02
+
+
+def execute(job: Job) -> Sweep:
+    """Train what the job's folder does not hold yet."""
+    with contextlib.ExitStack() as stack:
+        driver = _Driver(job, stack)
+        received = driver.run()
+    runs = sweep_of(job, driver.records)
+    if received is None:
+        return runs
+    taken = sum(driver.steps_of(run) for run in driver.records)
+    message = f"stopped after {taken:,} of {driver.total_steps:,} steps"
+    if job.options.out is not None:
+        message += f"; saved in {job.options.out}, and the same call resumes"
+    stop(received, message, as_asked(job, runs))
+    return runs
+
+
+class _Driver:
+    def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
+        self.job, self.options, self.stack = job, job.options, stack
+        self.devices = choose_devices(self.options.devices, lone_run=job.seeds is None)
+        self.hosts = Hosts(self.devices)
+        self.logs = Logs(job, self.options.callback if self.hosts.leads else ())
+        self.total_steps = sum(point.budget.steps for point in job.points) * job.runs_per_point
+        self.records: dict[int, Record] = {}
+        self.widths: dict[int, int] = {}
+        self.folder = None
+        if self.options.out is not None:
+            self.folder = stack.enter_context(RunFolder(job, self.devices))
+
+    def steps_of(self, run: int) -> int:
+        return self.job.timeline_of(run).steps(int(self.records[run]["iterations"]))
+
+    def run(self) -> int | None:
+        """Returns the signal that stopped the training, if one did."""
+        folder, hosts = self.folder, self.hosts
+        if folder is not None:
+            hosts.on_leader(folder.check_and_lock)
+            self.records, self.widths = folder.saved()
+            if folder.finished():
+                return None
+        groups = [Group(self.job, runs, self.devices) for runs in self.job.groups()]
+        all_states = sum(size_in_bytes(group.state) * len(group.runs) for group in groups)
+        room = self.options.max_memory_bytes or memory.free_on_host()
+        self.keeps_replay = self.job.seeds is None or all_states < room * memory.SHARE_FOR_RESULTS
+
+        spent = sum(
+            self.job.point_of(run).budget.steps if record["finished"] else self.steps_of(run)
+            for run, record in self.records.items()
+        )
+        shown = self.options.progress if hosts.leads else False
+        self.bar = Bar(title(self.job.points), self.total_steps, spent, shown)
+        self.stack.callback(self.bar.close)
+        for group in groups:
+            group.compile(min((self.widths[x] for x in group.runs if x in self.widths), default=0))
+        if folder is not None:
+            names = {name for group in groups for name in group.carry["log"].names}
+            hosts.on_leader(lambda: self.logs.add(folder.open(sorted(names), self.records)))
+        self.stack.callback(self.logs.close)
+
+        self.signals = self.stack.enter_context(Signals())
+        for group in groups:
+            for runs in self._waves(group):
+                if received := self._train(Wave(group, runs, self.records)):
+                    return received
+        if folder is not None:
+            hosts.on_leader(lambda: folder.finish(self.records))
+        return self._agreed_signal()
+
+    def _waves(self, group: Group) -> Iterator[list[int]]:
+        """Unfinished runs, by the iteration that they stand at, the furthest first."""
+        waiting: dict[int, list[int]] = {}
+        for run in group.runs:
+            record = self.records.get(run, {"iterations": 0, "finished": False})
+            if not record["finished"]:
+                waiting.setdefault(int(record["iterations"]), []).append(run)
+        for _, runs in sorted(waiting.items(), reverse=True):
+            for first in range(0, len(runs), group.layout.lanes):
+                yield runs[first : first + group.layout.lanes]
+
+    def _train(self, wave: Wave) -> int | None:
+        timeline, period = wave.timeline, self.options.checkpoint_every
+        self.bar.compiled()
+        chunk, save_at = 1, time.monotonic() + _CHECKPOINT_SECONDS
+        while wave.live:
+            before = wave.done
+            checkpoint = timeline.next_multiple(period, before) if period else 2**31
+            evaluations = timeline.evaluations[timeline.evaluations > before][:1]
+            count = int(min(timeline.budget.iterations, checkpoint, *evaluations)) - before
+            started = time.monotonic()
+            wave.advance(count := min(chunk, count))
+            rate = count / max(time.monotonic() - started, 1e-6)
+            wave.evaluate_if_due()
+            self.hosts.on_leader(lambda before=before: self.logs.write(wave.reports(), before))  # type: ignore[misc]
+            self.bar.advance(timeline.steps(count) * len(wave.live), wave.latest_return())
+
+            if finished := wave.finished():
+                self._save(wave, finished)
+                left = timeline.budget.iterations - wave.done
+                self.bar.skip(timeline.steps(left) * len(finished))
+                for run in finished:
+                    del wave.live[run]
+                    self.logs.end(run)
+            # Chunks grow by steps, since a warm-up's speed says little about what follows it.
+            wanted = max(1, min(int(rate * _CHUNK_SECONDS), 8 * chunk, 2**30))
+            chunk, early = self.hosts.least(wanted, time.monotonic() < save_at)
+            received = self._agreed_signal()
+            due = wave.done == checkpoint if period else not early and self.folder is not None
+            if wave.live and (due or received):
+                started = time.monotonic()
+                self._save(wave, list(wave.live))
+                pause = (time.monotonic() - started) / _MAX_SHARE_SPENT_SAVING
+                save_at = time.monotonic() + max(_CHECKPOINT_SECONDS, pause)
+            if received and wave.live:
+                return received
+        return self._agreed_signal() if self._unfinished() else None
+
+    def _unfinished(self) -> bool:
+        return sum(bool(x["finished"]) for x in self.records.values()) < self.job.run_count
+
+    def _agreed_signal(self) -> int | None:
+        """A signal that any process has received."""
+        (negated,) = self.hosts.least(-(self.signals.received or 0))
+        return signal.Signals(-negated) if negated else None
+
+    def _save(self, wave: Wave, runs: list[int]) -> None:
+        for run in runs:
+            self.records.pop(run, None)  # before the new copy is made
+        stacked = wave.snapshot(runs)
+        if (folder := self.folder) is not None:
+            self.hosts.on_leader(lambda: folder.save(runs, stacked, wave.group.layout.width))
+        kept = stacked if self.keeps_replay else without_replay(stacked)
+        self.records.update({run: row(kept, i) for i, run in enumerate(runs)})

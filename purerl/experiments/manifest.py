@@ -1,0 +1,164 @@
+"""run.json: which call a folder belongs to, and where it ran."""
+
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from purerl.errors import UsageError
+from purerl.experiments.config import to_toml
+from purerl.experiments.descriptions import describe, is_own_code, own_code, own_parts, plain, title
+from purerl.experiments.devices import Devices
+from purerl.experiments.fingerprints import array_digest, code_digests
+from purerl.experiments.job import Job, Point
+from purerl.experiments.options import RESULT_OPTIONS
+from purerl.experiments.records import without_keys
+
+FORMAT = 1
+NAME = "run.json"
+
+Manifest = dict[str, Any]
+
+_PACKAGES = ("purerl", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
+_POINT_KEYS = {"label", "settings", "budget", "code"}
+
+
+def manifest_of(job: Job, devices: Devices) -> Manifest:
+    call = {**_plain_key(job.key), "seeds": job.seeds}
+    call |= {name: getattr(job.options, name) for name in RESULT_OPTIONS}
+    if job.seeds is None:  # a split run has a random stream for each device
+        call["devices"] = len(devices)
+    for name in ("from_state", "from_weights"):
+        if getattr(job.options, name) is not None:
+            call[name] = array_digest(without_keys(job.source))
+    digests: dict[int, Any] = {}
+    points = [_entry(point) for point in job.points]
+    for runs in job.groups():
+        first, *others = dict.fromkeys(run // job.runs_per_point for run in runs)
+        if any(map(is_own_code, points[first]["settings"].values())):
+            digests |= dict.fromkeys([first, *others], code_digests(job.points[first]))
+    return {
+        "purerl_format": FORMAT,
+        "finished": False,
+        "title": title(job.points),
+        "versions": versions(),
+        "devices": {"kind": devices[0].device_kind, "count": len(devices)},
+        "call": call,
+        "points": [{**entry, "code": digests.get(i)} for i, entry in enumerate(points)],
+    }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+
+
+def _entry(point: Point) -> dict[str, Any]:
+    return {"label": plain(point.label), "settings": describe(point), "budget": vars(point.budget)}
+
+
+def _plain_key(key: jax.Array) -> dict[str, Any]:
+    *high, low = data = jax.random.key_data(key).tolist()
+    impl = str(jax.random.key_impl(key))
+    if impl == "threefry2x32":
+        return {"key": data} if any(high) else {"seed": low}
+    return {"key": data, "key_impl": impl}
+
+
+def key_of(call: dict[str, Any]) -> jax.Array:
+    if call.get("key") is None:
+        return jax.random.key(call.get("seed") or 0)
+    try:
+        data = jax.numpy.array(call["key"], "uint32")
+        return jax.random.wrap_key_data(data, impl=call.get("key_impl"))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UsageError(f"key={call['key']!r} is not the data of a PRNG key: {error}") from None
+
+
+def config_text(manifest: Manifest, job: Job) -> str:
+    """The config that repeats the call: what all points share, and then what each has."""
+    options = job.options
+    call = {**manifest["call"], "checkpoint_every": options.checkpoint_every, "tuned": False}
+    call |= {"tensorboard": options.tensorboard, "max_memory_bytes": options.max_memory_bytes}
+    for name in call.keys() & {"from_state", "from_weights"}:
+        source = getattr(options, name)
+        is_path = isinstance(source, str | os.PathLike)
+        call[name] = os.path.abspath(source) if is_path else own_code(source)
+    call = {name: value for name, value in call.items() if value is not None}
+    entries = manifest["points"]
+    swept = {name for entry in entries for name in entry["label"]}
+    all_settings = [
+        {k: x for k, x in entry["label"].items() if k.startswith("env.")} | entry["settings"]
+        for entry in entries
+    ]
+    shared = {
+        name: value
+        for name, value in all_settings[0].items()
+        if name not in swept and all(other.get(name, ...) == value for other in all_settings)
+    }
+    points = [{k: x for k, x in settings.items() if k not in shared} for settings in all_settings]
+    return to_toml(call, shared, None if points == [{}] else points)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not folder.exists():
+        raise UsageError(f"there is no run folder at {folder}")
+    if not (folder / NAME).is_file():
+        raise UsageError(f"{folder} is not a run folder: it has no {NAME}")
+    try:
+        manifest = json.loads((folder / NAME).read_text(encoding="utf-8"))
+        if (found := manifest["purerl_format"]) <= FORMAT:
+            _check_shape(manifest)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{folder / NAME} is damaged, or is not purerl's: {error!r}") from None
+    if found > FORMAT:
+        raise UsageError(
+            f"{folder} has the newer format {found}, and this purerl reads up to {FORMAT}; "
+            "upgrade purerl"
+        )
+    return manifest
+
+
+def _check_shape(manifest: Manifest) -> None:
+    missing = {"finished", "title", "versions"} - manifest.keys()
+    missing |= {"seeds", *RESULT_OPTIONS} - set(manifest["call"])
+    missing |= {key for entry in manifest["points"] for key in _POINT_KEYS - set(entry)}
+    if missing:
+        raise KeyError(min(missing))
+
+
+def differences(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [
+        f"{name} was {saved.get(name, 'not set')} and is now {new.get(name, 'not set')}"
+        for name in {**saved, **new}
+        if saved.get(name, ...) != new.get(name, ...)
+    ]
+
+
+def code_difference(entry: dict[str, Any], digests: dict[str, str] | None) -> str | None:
+    for part in ("environment", "agent") if entry["code"] and digests else ():
+        if entry["code"][part] != digests[part]:  # type: ignore[index]
+            own = own_parts(entry["settings"], of_env=part == "environment")
+            return f"the {part}'s code has changed" + (f" ({', '.join(own)})" if own else "")
+    return None
+
+
+def first_difference(saved: Manifest, new: Manifest) -> str | None:
+    """How the new call differs from the saved one, if it does."""
+    found = differences(saved["call"], new["call"])
+    if len(saved["points"]) != len(new["points"]):
+        swept = ", ".join({k: 0 for x in saved["points"] + new["points"] for k in x["label"]})
+        sizes = f"{len(saved['points'])} points and now has {len(new['points'])}"
+        return ", ".join([*found, f"the grid over {swept} had {sizes}"])
+    for i, (before, now) in enumerate(zip(saved["points"], new["points"], strict=True)):
+        where = f"at point {i}, " if len(new["points"]) > 1 else ""
+        if changed := differences(before["settings"], now["settings"]):
+            return ", ".join([*found, where + ", ".join(changed)])
+        if not found and (code := code_difference(before, now["code"])):
+            if upgrades := differences(saved["versions"], new["versions"]):
+                code += f", or traces differently since {', '.join(upgrades)}"
+            return where + code
+    return ", ".join(found) or None

@@ -1,0 +1,213 @@
+"""Learning curves with intervals, and how the score depends on one or two settings."""
+
+import io
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from purerl.errors import UsageError, resolve
+from purerl.experiments.statistics import mean_curve
+from purerl.experiments.text import label_text, printable, score_text, value_text
+from purerl.loop import Run
+
+_MAX_CURVES = 10
+_MAX_CELLS_WRITTEN = 100
+
+
+@dataclass(frozen=True)
+class _Curve:
+    label: str
+    steps: np.ndarray
+    values: np.ndarray  # [seeds, times]
+    diverged: int
+
+
+def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any:
+    """A Matplotlib figure of runs, batches of runs and sweeps, saved to `path` if that is given.
+
+    Each curve is a mean over seeds with its 95% bootstrap interval. Pass a dict to name them.
+    """
+    if len(results) == 1 and isinstance(results[0], Mapping):
+        named = [(printable(str(name)), result) for name, result in results[0].items()]
+    else:
+        named = [(_title(result) if len(results) > 1 else "", result) for result in results]
+    if not named:
+        raise UsageError("plot needs a run or a sweep")
+    only = named[0][1] if len(named) == 1 else None
+    varied = [] if only is None or isinstance(only, Run) else _varied(only.points)
+    panels = 2 if len(varied) in (1, 2) else 1
+    figure = _figure(figsize=(6.4 * panels, 4.4), layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    _draw_curves(axes[0], [x for name, result in named for x in _curves(name, result, metric)])
+    axes[0].set_ylabel(_literal(metric))
+    figure.suptitle(_literal("; ".join(dict.fromkeys(_title(result) for _, result in named))))
+    if panels == 2:
+        assert only is not None
+        scored = only.scored_metric(None if metric == "episode_return" else metric)
+        draw = _draw_sensitivity if len(varied) == 1 else _draw_two_settings
+        draw(axes[1], only.points, only.statistics(scored), varied, f"final {_literal(scored)}")
+    if path is not None:
+        figure.savefig(path, dpi=120)
+    return figure
+
+
+def _figure(**options: Any) -> Any:
+    """A figure that pyplot does not know, so it needs no display and is never shown twice."""
+    from matplotlib.figure import Figure
+
+    figure: Any = Figure(**options)
+
+    def as_png() -> bytes:
+        figure.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+    figure._repr_png_ = as_png
+    return figure
+
+
+def _literal(text: str) -> str:
+    return printable(text).replace("$", r"\$")
+
+
+def _title(result: Any) -> str:
+    if isinstance(result, Run):
+        return f"{result.agent.name} on {result.env.name}"
+    if not hasattr(result, "points"):
+        raise UsageError(f"plot takes runs and sweeps, got {result!r}")
+    return result.title
+
+
+def _varied(points: Sequence[Mapping[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for point in points for name in point)
+    return [name for name in names if len({value_text(x.get(name)) for x in points}) > 1]
+
+
+def _curves(name: str, result: Any, metric: str) -> list[_Curve]:
+    evaluations = getattr(result, "evaluations", {})
+    metric = resolve("metric", metric, {**result.metrics, **evaluations})
+    series = result.metrics if metric in result.metrics else evaluations
+    points = [{}] if isinstance(result, Run) else result.points
+    shape = (len(points), -1, series[metric].shape[-1])
+    steps, values = (np.reshape(series[x], shape) for x in ("steps", metric))
+    diverged = np.reshape(result.diverged, shape[:2]).sum(1)
+    varied = _varied(points)
+    labels = [label_text({key: x[key] for key in varied if key in x}) for x in points]
+    return [
+        _Curve(", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i])
+        for i, label in enumerate(labels)
+    ]
+
+
+def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    drawn = []
+    for curve in curves:
+        mean, low, high = mean_curve(curve.values.astype(np.float64))
+        seen = ~np.isnan(mean)
+        drawn.append((curve, curve.steps[seen], mean[seen], low[seen], high[seen]))
+    crowded = len(drawn) > _MAX_CURVES
+    if crowded:
+        drawn.sort(key=lambda x: -x[2][-(len(x[2]) // 10 + 1) :].mean() if len(x[2]) else np.inf)
+    colored = _MAX_CURVES // 2 if crowded else len(drawn)
+    legend = []
+    for curve, steps, mean, low, high in drawn[:colored]:
+        (line,) = axes.plot(steps, mean, marker="o" if len(steps) < 12 else None, markersize=4)
+        axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        note = f" ({curve.diverged} of {len(curve.values)} diverged)" if curve.diverged else ""
+        legend.append((line, (curve.label + note).strip()))
+    for _, steps, mean, _, _ in drawn[colored:]:
+        (line,) = axes.plot(steps, mean, color="0.75", linewidth=0.7, zorder=0)
+    if crowded:
+        diverged = sum(x[0].diverged for x in drawn[colored:])
+        legend.append(
+            (
+                line,
+                f"{len(drawn) - colored} others" + f" ({diverged} runs diverged)" * bool(diverged),
+            )
+        )
+    if legend := [(line, _literal(label)) for line, label in legend if label]:
+        axes.legend(*zip(*legend, strict=True), fontsize="small")
+    if (seeds := {len(curve.values) for curve in curves}) != {1}:
+        over = f"{seeds.pop()} seeds" if len(seeds) == 1 else "seeds"
+        axes.set_title(f"mean of {over}, with 95% intervals", fontsize="medium")
+    axes.set_xlabel("environment steps")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(
+        isinstance(x, numbers.Real) and not isinstance(x, bool) and np.isfinite(x) for x in values
+    )
+
+
+def _scale(values: Sequence[float]) -> str:
+    return "log" if min(values) > 0 and max(values) / min(values) >= 10 else "linear"
+
+
+def _levels(values: Sequence[Any]) -> tuple[list[str], list[int]]:
+    """The distinct values as text, and the place of each value among them."""
+    ordered = sorted(values) if _are_numbers(values) else values
+    levels = list(dict.fromkeys(_literal(value_text(x)) for x in ordered))
+    return levels, [levels.index(_literal(value_text(x))) for x in values]
+
+
+def _draw_sensitivity(axes: Any, points: Any, rows: Any, names: list[str], score: str) -> None:
+    values = [point.get(names[0]) for point in points]
+    levels, places = _levels(values)
+    numeric = _are_numbers(values)
+    x = np.array(values if numeric else places)
+    order = np.argsort(x)
+    iqm, low, high = (np.array([row[k] for row in rows]) for k in ("iqm", "iqm_low", "iqm_high"))
+    axes.plot(x[order], iqm[order], marker="o", linestyle="-" if numeric else "")
+    axes.vlines(x, low, high)
+    if numeric:
+        axes.set_xscale(_scale(values))
+    if not numeric or len(levels) <= 7:
+        axes.set_xticks(x, [levels[i] for i in places])
+        axes.set_xticks([], minor=True)
+    for at, row in zip(x, rows, strict=True):
+        if row["diverged"]:
+            where = {"transform": axes.get_xaxis_transform(), "ha": "center", "rotation": 90}
+            axes.text(at, 0.1, f"{row['diverged']} diverged", color="C3", fontsize="small", **where)
+    axes.update_datalim([(x.min(), 0), (x.max(), 0)], updatey=False)
+    axes.margins(x=0.1)
+    axes.set(xlabel=_literal(names[0]), ylabel=score)
+    axes.set_title("interquartile mean, with 95% intervals", fontsize="medium")
+    axes.grid(alpha=0.3)
+
+
+def _draw_two_settings(axes: Any, points: Any, rows: Any, names: list[str], score: str) -> None:
+    """A heat map of a grid, or coloured dots where the points are scattered."""
+    xs, ys = ([point.get(name) for point in points] for name in names)
+    (columns, across), (lines, up) = _levels(xs), _levels(ys)
+    iqm = np.array([row["iqm"] for row in rows])
+    cells = len(columns) * len(lines)
+    if cells > 2 * len(points) and _are_numbers(xs + ys):
+        image = axes.scatter(xs, ys, c=iqm, edgecolors="0.3", linewidths=0.5)
+        axes.set(xscale=_scale(xs), yscale=_scale(ys))
+        lost = [(x, y) for x, y, row in zip(xs, ys, rows, strict=True) if row["diverged"]]
+        if lost:
+            axes.scatter(*zip(*lost, strict=True), marker="x", color="C3", label="some diverged")
+            axes.legend(fontsize="small")
+    else:
+        table = np.full((len(lines), len(columns)), np.nan)
+        table[up, across] = iqm
+        image = axes.imshow(table, origin="lower", aspect="auto")
+        axes.set_xticks(range(len(columns)), columns, rotation=90 if len(columns) > 7 else 0)
+        axes.set_yticks(range(len(lines)), lines)
+        for x, y, row in zip(across, up, rows, strict=True):
+            parts = [score_text(row["iqm"])] if cells <= _MAX_CELLS_WRITTEN else []
+            parts += [f"{row['diverged']} diverged"] if row["diverged"] else []
+            color = "white" if image.norm(row["iqm"]) < 0.5 else "black"
+            axes.text(
+                x, y, "\n".join(parts), ha="center", va="center", color=color, fontsize="small"
+            )
+    axes.figure.colorbar(image, ax=axes, label=score)
+    axes.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]))
+    axes.set_title("interquartile mean over seeds", fontsize="medium")

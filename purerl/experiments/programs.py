@@ -1,0 +1,94 @@
+"""The compiled programs that the host drives: begin, advance by a chunk, and score.
+
+They take `inputs`, the "key", "agent" and "env" of each run, and a `carry` of its "state" and
+"log". PRNG keys cross their borders as plain bits.
+"""
+
+import dataclasses
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.agents import Agent
+from purerl.envs import Env
+from purerl.experience import Budget
+from purerl.experiments.devices import Layout
+from purerl.experiments.records import with_keys, without_keys
+from purerl.experiments.sources import started_from
+from purerl.loop import Policy, State, evaluate
+from purerl.loop.log import Log
+from purerl.loop.state import initial_state
+from purerl.loop.training import empty_log, run_iterations
+from purerl.pytrees import Tree
+
+_EVALUATION_STREAM = 2**31 - 1
+
+
+@partial(jax.jit, static_argnames=("layout", "budget", "log_points"))
+def begin(source: Tree, inputs: Tree, layout: Layout, budget: Budget, log_points: int) -> Tree:
+    """The carry before the first iteration."""
+
+    def one(source: Tree, inputs: Tree) -> Tree:
+        source, inputs = with_keys((source, inputs))
+        agent, env = inputs["agent"], inputs["env"]
+        state = started_from(source, initial_state(inputs["key"], agent, env, budget), agent, env)
+        return without_keys({"state": state, "log": empty_log(state, agent, env, log_points)})
+
+    if not layout.split:
+        return layout.map(one, source, inputs)
+    # The whole run is described once, and the compiler deals out its environments.
+    carry = Layout(layout.devices[:1]).map(one, source, inputs)
+    return jax.lax.with_sharding_constraint(carry, layout.shardings(carry))
+
+
+@partial(jax.jit, static_argnames="layout", donate_argnames="carry")
+def advance(span: Array, inputs: Tree, carry: Tree, layout: Layout) -> tuple[Tree, Tree]:
+    """`span` is (iterations done, iterations to do). Returns the carry and what it reports."""
+
+    def one(span: Array, run: Tree) -> Tree:
+        run = with_keys(run)
+        state, log = run_iterations(
+            run["state"], run["log"], run["agent"], run["env"], span[0], span[1]
+        )
+        return without_keys({"state": state, "log": log, "report": _report(log)})
+
+    result = layout.map(one, span, {**inputs, **carry}, out_like={**carry, "report": 0})
+    report = result.pop("report")
+    return result, report
+
+
+def _report(log: Log) -> Tree:
+    # A mean is NaN in an empty window too, so look at the sums.
+    marked = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), 1.0, jnp.nan), log).means()
+    not_finite = jnp.stack([jnp.isnan(marked[name]) for name in sorted(marked)], -1)
+    return {"metrics": log.means(), "not_finite": not_finite}
+
+
+def policy_arrays(state: State, agent: Agent, env: Env) -> dict[str, Tree]:
+    """The fields of a policy that training changes."""
+    policy = Policy.of(state, agent, env)
+    fields = (field.name for field in dataclasses.fields(policy))
+    return {name: getattr(policy, name) for name in fields if name not in ("agent", "task")}
+
+
+@partial(jax.jit, static_argnames=("layout", "episodes", "greedy"))
+def score(
+    done: Array, inputs: Tree, state: Tree, layout: Layout, episodes: int, greedy: bool
+) -> tuple[Tree, Tree]:
+    """Each run's mean evaluation, and the policy that got it."""
+
+    def one(done: Array, run: Tree) -> Tree:
+        run = with_keys(run)
+        state, agent, env = run["state"], run["agent"], run["env"]
+        key = jax.random.fold_in(jax.random.fold_in(run["key"], _EVALUATION_STREAM), done)
+        result = evaluate(key, Policy.of(state, agent, env), env, episodes, greedy)
+        means = {
+            "eval_return": result.returns.mean(),
+            "eval_length": result.lengths.mean(),
+            "eval_unfinished": (~result.finished).mean(),
+        }
+        return means, policy_arrays(state, agent, env)
+
+    return layout.map(one, done, {**inputs, "state": state}, out_like=(0, 0))

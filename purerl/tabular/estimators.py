@@ -104,7 +104,7 @@ def bias_and_variance(
     shape = (mdp.num_observations, mdp.num_actions)
     logits = as_table("logits", jnp.zeros(shape) if logits is None else logits, shape)
     plain = {name: value for name, value in _PLAIN_SETTINGS.items() if name in agent.settings}
-    agent = agent.replace(gamma=mdp.gamma, **plain)
+    agent = agent.replace(**plain)
     if "entropy" in agent.losses:
         agent = agent.with_losses(entropy=None)
 
@@ -113,12 +113,13 @@ def bias_and_variance(
     of_actions = network is not None and isinstance(network.head, ActionValues)
     # Solved outside the compiled program, where values that do not exist can raise.
     values = (action_values if of_actions else state_values)(mdp, jax.nn.softmax(logits))
-    shape, exact = (mdp.num_observations, *values.shape[1:]), False
+    critic_shape, exact = (mdp.num_observations, *values.shape[1:]), False
     if isinstance(critic, str):
-        critic, exact = jnp.zeros(shape), resolve("critic", critic, ("exact", "zero")) == "exact"
+        exact = resolve("critic", critic, ("exact", "zero")) == "exact"
+        critic = jnp.zeros(critic_shape)
     elif network is None:
         raise UsageError(f"{agent!r} has no critic to give a table to")
-    tables = {"actor": logits, "critic": as_table("critic", critic, shape)}
+    tables = {"actor": logits, "critic": as_table("critic", critic, critic_shape)}
     with jax.default_matmul_precision("highest"):
         return _compare(key, agent, mdp, tables, values, exact, discount, samples, task.max_steps)
 
@@ -135,6 +136,7 @@ def _compare(
     samples: int,
     limit: int,
 ) -> Estimates:
+    agent = agent.replace(gamma=mdp.gamma)
     env = make_env(as_env(mdp, limit))  # made in here, so that MDPs of one size share a program
     state = with_tables(init(key, agent, env, 1), agent, env, actor=tables["actor"])
     context, parts = context_at(0, state, agent, env), agent.algorithm

@@ -10,7 +10,6 @@ from purerl.agents import Agent
 from purerl.backends import key_for_device, mean_over_devices
 from purerl.envs import Env
 from purerl.experience import Batch, Clock
-from purerl.keys import quick_key
 from purerl.loop.rollout import collect, score_episodes
 from purerl.loop.state import State
 from purerl.metrics import Mean, Metrics, as_means, fold, when
@@ -24,7 +23,7 @@ def iterate(
 ) -> tuple[State, dict[str, Mean]]:
     # The observation normaliser stands still until the end, so the update sees what the actor saw.
     context = agent.context(env.task, state.normalize, Clock(iteration, state.budget))
-    key = key_for_device(jax.random.fold_in(quick_key(state.key), iteration))
+    key = key_for_device(jax.random.fold_in(state.key, iteration))
     rollout_key, update_key = jax.random.split(key)
 
     state, steps, episode_metrics = gather(rollout_key, state, agent, env, context)

@@ -14,7 +14,6 @@ from purerl.agents.exploration import Noise
 from purerl.backends import by_backend
 from purerl.envs import Env
 from purerl.experience import Batch
-from purerl.keys import env_keys
 from purerl.metrics import Mean
 from purerl.networks.model import Outputs
 from purerl.pytrees import Tree, pack, pytree, repeat, select
@@ -38,7 +37,7 @@ class Episodes:
 
 
 def start_episodes(key: Array, agent: Agent, env: Env, memory: Tree, count: int) -> Episodes:
-    obs, state = jax.vmap(env.reset)(env_keys(key, count))
+    obs, state = jax.vmap(env.reset)(jax.random.split(key, count))
     noise = Noise(env.task.actions, agent.shared.noise_correlation).start()
     memory, noise = repeat((memory, noise), count)
     zeros = jnp.zeros(count, jnp.float32)
@@ -84,7 +83,7 @@ def collect(
         ), taken
 
     # All that needs only a key is drawn for the whole rollout at once, outside its loop.
-    env_draws = jax.vmap(jax.vmap(env.draw))(env_keys(env_key, (length, num_envs)))
+    env_draws = jax.vmap(jax.vmap(env.draw))(jax.random.split(env_key, (length, num_envs)))
     episodes, steps = _scan(step, episodes, (noise.draw(noise_key, (length, num_envs)), env_draws))
     once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
     return episodes, parts.experience.counted(steps.replace(truncates_once=once))

@@ -11,7 +11,6 @@ from jax import Array
 
 from purerl.distributions import Categorical, Distribution, SquashedGaussian, pick
 from purerl.errors import UsageError
-from purerl.keys import quick_key
 from purerl.networks.heads import ActionValues
 from purerl.networks.network import Network
 from purerl.pytrees import Tree, repeat
@@ -36,7 +35,7 @@ class Model:
     normalize: Callable[[Tree], Tree] = lambda features: features
 
     def init(self, key: Array) -> dict[str, Tree]:
-        actor_key, critic_key = jax.random.split(quick_key(key))
+        actor_key, critic_key = jax.random.split(key)
         x = self.task.observations.features(repeat(self.task.observations.example(), 1))
         params = {}
         if self.actor is not None:

@@ -88,7 +88,9 @@ def _check_names(given: Config) -> None:
     if any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
         return
     for name in given:
-        if name in (*parameters, "agent", "env", "steps") or name.startswith((ENV, LOSS, "with_")):
+        if name in (*parameters, "agent", "env", "steps") or name.startswith(
+            (ENV, LOSS, "with_advantage")
+        ):
             continue
         others = [x for x, f in AGENTS.items() if name in inspect.signature(f).parameters]
         own_name = agent.name if isinstance(agent, Agent) else getattr(agent, "__name__", "agent")

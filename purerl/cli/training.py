@@ -94,11 +94,11 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
     started = time.perf_counter()
     if config.keys() >= {"grid", "points"}:
         raise UsageError("a config takes a grid or points, not both")
-    if not isinstance(config.get("grid", {}), dict) or (
-        arguments.command == "train" and "grid" in arguments.settings
-    ):
+    if not isinstance(config.get("grid", {}), dict):
         raise UsageError("a grid is for `purerl sweep --grid NAME=A,B`, or a config's [grid] table")
-    grid = config.pop("grid", None) or config.pop("points", None)
+    for name in config.keys() & {"out", "config", "json", "progress", "wandb"}:
+        raise UsageError(f"{name} cannot be set in a config; pass --{name}")
+    grid = config.pop("grid", config.pop("points", None))
     labels = labels_of(grid)
     seeds = config.pop("seeds", _SWEEP_SEEDS if grid else None)
     seeds = None if seeds is None else Count()("seeds", seeds)

@@ -25,13 +25,14 @@ _INDEX = "index.json"
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], **about: Any) -> None:
-    """An Orbax checkpoint of one flat dict, with an index of checksums and `about`."""
+    """An Orbax checkpoint of one flat dict, with an index of its files' checksums and `about`."""
     stored = {name: array for name, array in arrays.items() if array.size}
     partial = path.with_name(path.name + PARTIAL)
     remove(path)
     try:
         _checkpointer().save(partial.absolute(), stored)
-        checksums = {name: _checksum(array) for name, array in stored.items()}
+        files = sorted(file for file in partial.rglob("*") if file.is_file())
+        checksums = {file.relative_to(partial).as_posix(): _checksum(file) for file in files}
         write_text(partial / _INDEX, json.dumps({**about, "crc32": checksums}))
         partial.rename(path)
         _flush(path.parent)
@@ -39,15 +40,17 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], **about: Any) -> 
         remove_partial(path.parent)
 
 
-def read_arrays(path: Path) -> Record:
-    checksums = _index(path)["crc32"]
+def _read_arrays(path: Path) -> Record:
     try:
+        for name, checksum in _index(path)["crc32"].items():
+            if _checksum(path / name) != checksum:
+                raise ValueError(f"{name} is not what was written")
         arrays = _checkpointer().restore(path.absolute())
+        path.stat()  # it was not deleted while it was being read
+    except UsageError:
+        raise
     except Exception as error:  # TensorStore and Orbax raise all kinds
-        raise _damaged(path, str(error).splitlines()[0][:200]) from None
-    for name, checksum in checksums.items():
-        if name not in arrays or _checksum(arrays[name]) != checksum:
-            raise _damaged(path, f"{name} is not what was written")
+        raise _damaged(path, str(error).partition("\n")[0][:200]) from None
     return arrays
 
 
@@ -59,6 +62,10 @@ class Checkpoints:
         self.path.mkdir(exist_ok=True)
         number = max((int(path.name) for path in self._newest_first()), default=0) + 1
         write_arrays(self.path / f"{number:06}", stacked, runs=list(runs), runs_per_device=width)
+        self.prune()
+
+    def prune(self) -> None:
+        remove_partial(self.path)
         for path, _, counted in list(self._in_use()):
             if not counted:
                 remove(path)
@@ -78,7 +85,7 @@ class Checkpoints:
         room = memory.free_on_host() * memory.SHARE_FOR_RESULTS
         in_use = [entry for entry in self._in_use() if entry[2]]
         for path, index, counted in in_use:
-            stacked = read_arrays(path)
+            stacked = _read_arrays(path)
             room -= sum(x.nbytes for name, x in stacked.items() if name.startswith(REPLAY))
             needed = for_training and not stacked["finished"].all()
             if room < 0 and len(in_use) > 1 and not needed:
@@ -142,13 +149,18 @@ def _flush(path: Path) -> None:
 def _index(path: Path) -> dict[str, Any]:
     try:
         index = json.loads((path / _INDEX).read_text(encoding="utf-8"))
-        return {**index, "crc32": dict(index["crc32"])}
+        kinds = {"runs": list, "runs_per_device": int, "crc32": dict}
+        return {name: kind(index[name]) for name, kind in kinds.items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(path, f"cannot read its {_INDEX}: {error!r}") from None
 
 
-def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _damaged(path: Path, cause: str) -> UsageError:

@@ -79,7 +79,8 @@ class Hosts:
 class Layout:
     """`width` runs side by side on each device or, if `split`, one run's envs over all devices.
 
-    Every array that a layout handles has a leading axis of `lanes` runs.
+    Arrays have a leading axis of `lanes` runs. Only the replay rings of runs that have a device
+    each lie end to end instead: XLA can copy a whole ring to drop an axis of size 1.
     """
 
     devices: Devices
@@ -98,8 +99,8 @@ class Layout:
         def on_device(shared: Tree, runs: Tree) -> Tree:
             if self.width > 1:
                 return jax.vmap(function, (None, 0))(shared, runs)
-            result = function(shared, jax.tree.map(lambda x: x[0], runs))
-            return jax.tree.map(lambda x: x[None], result)
+            result = function(shared, _map_leaves(runs, others=lambda x: x[0]))
+            return _map_leaves(result, others=lambda x: x[None])
 
         if len(self.devices) == 1:
             return on_device(shared, runs)
@@ -116,7 +117,15 @@ class Layout:
 
     def place(self, tree: Tree) -> Tree:
         """From the host, where every process has all of the tree, to the devices."""
+        if self.width == 1:
+            tree = _map_leaves(tree, rings=lambda x: x.reshape(-1, *x.shape[2:]))
         return jax.tree.map(_place, tree, self.shardings(tree))
+
+    def stacked(self, tree: Tree) -> Tree:
+        """A tree from the devices, with the axis of runs on its rings too."""
+        if self.width > 1:
+            return tree
+        return _map_leaves(tree, rings=lambda x: x.reshape(self.lanes, -1, *x.shape[1:]))
 
     def replicate(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda x: _place(x, self._sharding(P())), tree)
@@ -136,10 +145,14 @@ class Layout:
     def _spec(self, path: jax.tree_util.KeyPath) -> P:
         if not self.split:
             return P(_RUN_AXIS)
-        name = path_name(path)
-        if name.startswith("state/episodes/"):
-            return P(None, ENV_AXIS)
-        return P(None, None, ENV_AXIS) if name.startswith(REPLAY) else P()
+        per_env = path_name(path).startswith(("state/episodes/", REPLAY))
+        return P(None, ENV_AXIS) if per_env else P()
+
+
+def _map_leaves(tree: Tree, rings: Any = lambda x: x, others: Any = lambda x: x) -> Tree:
+    return jax.tree.map_with_path(
+        lambda path, x: (rings if path_name(path).startswith(REPLAY) else others)(x), tree
+    )
 
 
 def _place(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:

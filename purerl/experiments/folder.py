@@ -87,6 +87,7 @@ class RunFolder:
 
     def finish(self, records: Mapping[int, Record]) -> None:
         with self._writing():
+            self._checkpoints.prune()
             write_arrays(self.path / "policy", self._policies(records))
             self._csv_files(records)  # in the order of the runs, however their chunks fell
             self._write_manifest({**manifests.read_manifest(self.path), "finished": True})

@@ -93,12 +93,25 @@ def _curves(name: str, result: Any, metric: str) -> list[_Curve]:
     shape = (len(points), -1, series[metric].shape[-1])
     steps, values = (np.reshape(series[x], shape) for x in ("steps", metric))
     diverged = np.reshape(result.diverged, shape[:2]).sum(1)
+    stopped = np.asarray(getattr(result, "finished", False))[..., None]
+    taken = np.asarray(getattr(result, "steps_by_run", result.steps))[..., None]
+    values = np.where(stopped | (steps <= taken), _held(values), values)
     varied = _varied(points)
     labels = [label_text({key: x[key] for key in varied if key in x}) for x in points]
     return [
         _Curve(", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i])
         for i, label in enumerate(labels)
     ]
+
+
+def _held(values: np.ndarray) -> np.ndarray:
+    """Each seed's last value, held through its gaps wherever another seed has a value.
+
+    Otherwise the seeds with the longest episodes would be missing from most means.
+    """
+    seen = np.isfinite(values)
+    latest = np.maximum.accumulate(np.where(seen, np.arange(values.shape[-1]), 0), -1)
+    return np.where(seen.any(1, keepdims=True), np.take_along_axis(values, latest, -1), np.nan)
 
 
 def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:

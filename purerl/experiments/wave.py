@@ -24,7 +24,9 @@ class Wave:
         if runs[0] in saved:
             stacked = stack([saved[run] for run in lanes])
             self.done = int(stacked["iterations"][0])
-            self._carry = group.layout.place(unflatten(group.carry, stacked))
+            self._carry = group.layout.place(
+                unflatten(jax.eval_shape(group.layout.stacked, group.carry), stacked)
+            )
             carried = ("state/", "log/")
             self._told = {
                 name: x.copy() for name, x in stacked.items() if not name.startswith(carried)
@@ -79,7 +81,7 @@ class Wave:
     def snapshot(self, runs: Sequence[int]) -> Record:
         """The whole records of these runs, stacked."""
         lanes = [self.live[run] for run in runs]
-        carried = flatten(fetch(self._carry))
+        carried = flatten(self.group.layout.stacked(fetch(self._carry)))
         if len(lanes) < self.group.layout.lanes:
             carried = jax.tree.map(lambda x: x[lanes], carried)
         return {**carried, **{name: x[lanes] for name, x in self._told.items()}}

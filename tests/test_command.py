@@ -1,0 +1,263 @@
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import purerl as rl
+from purerl.cli import main, points, training, values
+from purerl.experiments.descriptions import describe
+from tests.helpers import assert_same
+from tests.host_helpers import (
+    ENV,
+    STEPS,
+    assert_same_run,
+    assert_same_sweep,
+    compiles,
+    fit,
+    output_of,
+    rows_of,
+    signal_at,
+    start_python,
+    sweep,
+)
+
+pytestmark = pytest.mark.xdist_group("host")
+
+OWN = "tests.host_helpers:AGENT"
+SAME = f"{OWN} {ENV} --steps {STEPS} --log-points 20 --eval-every 400 --eval-episodes 8"
+
+
+@pytest.fixture
+def purerl(capsys):
+    def call(line, *more, status=0):
+        assert main([*line.split(), *map(str, more)]) == status, capsys.readouterr().err
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in line else out
+
+    return call
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """What a command would train, without training it."""
+
+    class Planned(Exception):
+        pass
+
+    def stop(key, found, seeds, options):
+        raise Planned([describe(point) for point in found], seeds, options)
+
+    def plan(line, *more):
+        with pytest.raises(Planned) as stopped:
+            main([*line.split(), *map(str, more)])
+        return stopped.value.args
+
+    monkeypatch.setattr(training, "run_points", stop)
+    return plan
+
+
+def test_help_does_not_import_jax(tmp_path):
+    code = "import sys, atexit; atexit.register(lambda: print('jax' in sys.modules))\n"
+    code += "from purerl.cli import main; main(sys.argv[1:])"
+    for words in (["--help"], ["sweep", "--help"], []):
+        out = output_of(start_python("-c", code, *words, cache=tmp_path))
+        assert out.startswith("usage: purerl")
+        assert out.endswith("False\n")
+
+
+def test_list_and_help_show_agents_environments_and_settings(purerl):
+    listed = purerl("list --json")
+    assert listed["agents"] == list(rl.agents.AGENTS)
+    assert ENV in listed["envs"]
+    assert re.search(r"^ppo_kl .*^CartPole-v1 ", purerl("list"), re.MULTILINE | re.DOTALL)
+    for line in ("list PPO", "train ppo --help"):
+        assert re.search(r"--gae-lambda +0\.\d+ +Trace decay", purerl(line))
+
+
+def test_train_is_fit_with_a_score(purerl, tmp_path):
+    result = purerl(f"train {SAME} --json --seed 3 --out", tmp_path)
+    run = fit(key=jax.random.key(3))
+    assert_same_run(rl.load(tmp_path), run)
+    assert result["steps"] == STEPS
+    assert result["seconds"] > 0
+    assert result["eval_return"] == [run.evaluations["eval_return"][-1]]
+    assert f"evaluation return: {result['eval_return'][0]:.4g}" in purerl(f"train {SAME} --seed 3")
+    assert len(purerl(f"train {SAME} --seeds 6 --json")["eval_return"]) == 6
+
+
+def test_a_diverged_run_is_named_and_has_no_score(capsys):
+    assert main(f"train {SAME} --learning-rate 1e38 --json".split()) == 0
+    out, err = capsys.readouterr()
+    assert (json.loads(out)["eval_return"], json.loads(out)["diverged"]) == ([None], [True])
+    assert re.search("diverged by step 80, in .*loss/value", err)
+
+
+def test_a_sweep_leaves_a_table_and_a_plot_for_the_other_commands(purerl, tmp_path):
+    out, runs = tmp_path / "my sweep é", sweep()
+    printed = purerl(f"sweep {SAME} --grid learning-rate=0,1e-2 --seeds 3 --out", out)
+    assert_same_sweep(rl.load(out), runs)
+    assert f"best: learning_rate={runs.best()['learning_rate']:g}" in printed
+    assert [float(x["iqm"]) for x in rows_of(out / "summary.csv")] == runs.summary()["iqm"].tolist()
+    assert Image.open(out / "plot.png").width > 1000
+    again = purerl("sweep --json --config", out / "config.toml")
+    assert_same(np.float32(again["eval_return"]), runs.evaluations["eval_return"][..., -1])
+
+    scores = purerl("eval --json --episodes 8 --point 1 --seed 4", out)["eval_return"]
+    expected = rl.evaluate(jax.random.key(4), runs.run(1, 2).policy, ENV, 8).returns.mean()
+    assert scores[2] == expected
+    assert "by seed" in purerl("eval --episodes 8 --best", out)
+    purerl("render --max-steps 30", out)
+    assert Image.open(out / "episode.gif").n_frames > 1
+    purerl("plot --metric loss/value --out", tmp_path / "both.svg", out, out / ".." / out.name)
+    assert "loss/value" in (tmp_path / "both.svg").read_text(encoding="utf-8")
+    assert "did you mean 'episode_return'" in purerl("plot --metric episode_retrun", out, status=2)
+
+
+def test_resume_finishes_what_python_began(purerl, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        sweep(out=tmp_path, callback=signal_at(400))
+    purerl("resume", tmp_path)
+    assert_same_sweep(rl.load(tmp_path), sweep())
+
+
+def test_own_code_is_named_on_the_command_line_and_never_by_a_folder(purerl, tmp_path):
+    env = "purerl.testing.envs:Cue"
+    first = purerl(
+        f"train {OWN} {env} --steps 160 --env.offset 5 --gamma 0.5 --json --out", tmp_path
+    )
+    for command in ("resume", "eval"):
+        assert "--env MODULE:NAME" in purerl(command, tmp_path, status=2)
+    assert purerl(f"resume --json --env {env}", tmp_path)["eval_return"] == first["eval_return"]
+    assert purerl(f"eval --json --env {env}", tmp_path)["steps"] == 160
+    purerl("plot", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train PPO-KL cartpole-v1 --learning_rate 1e-4 --steps 1e6 --hidden-sizes 8 8 --layer-norm",
+        "train --learning-rate=.0001 --steps 1M ppo_kl CartPole-v1 "
+        "--hidden_sizes [8,8] --layer-norm yes",
+        "train ppo_kl CartPole-v1 --steps 1_000_000 --hidden-sizes 8,8 "
+        "--layer_norm=True --learning-rate 1E-4",
+    ],
+)
+def test_ordinary_spellings_work(planned, line):
+    ((settings,), seeds, _) = planned(line, "--num-envs", "10", "--rollout-length", "100")
+    wanted = {"agent": "ppo_kl", "env": ENV, "steps": 10**6, "learning_rate": 1e-4}
+    assert settings.items() >= {**wanted, "layer_norm": True}.items()
+    assert (settings["hidden_sizes"], seeds) == ([8, 8], None)
+
+
+def test_flags_reach_torsos_optimizers_losses_and_environments(planned):
+    line = (
+        "train ppo CartPole-v1 --torso gru --optimizer adamw --loss.entropy none --env.gravity -3"
+    )
+    ((settings,), _, options) = planned(line, "--eval-every", "1k", "--target-return", "-1e3")
+    assert (settings["torso"]["type"], settings["optimizer"]) == ("GRU", "adamw")
+    assert (settings["loss.entropy"], settings["env.gravity"]) == (None, -3)
+    assert (options.eval_every, options.target_return) == (1000, -1000)
+
+
+def test_a_grid_takes_lists_and_whole_agents(planned):
+    assert values.grid(["hidden-sizes=8x8,[4,4],2", "clip=0.1,none"]) == {
+        "hidden_sizes": [(8, 8), (4, 4), (2,)],
+        "clip": [0.1, None],
+    }
+    found, seeds, _ = planned("sweep ppo CartPole-v1 --grid agent=ppo,dqn gamma=0.5,0.6 --seeds 2")
+    assert [(x["agent"], x["gamma"]) for x in found] == [
+        ("ppo", 0.5),
+        ("ppo", 0.6),
+        ("dqn", 0.5),
+        ("dqn", 0.6),
+    ]
+    assert seeds == 2
+
+
+def test_flags_win_over_a_config_and_that_over_tuned_settings(planned, monkeypatch, tmp_path):
+    tuned = {"steps": 40_000, "warmup_steps": 4_000, "gamma": 0.1, "n_step": 2, "batch_size": 7}
+    monkeypatch.setattr(
+        points, "tuned_settings", lambda agent, env: {**tuned, "num_envs": 4, "rollout_length": 1}
+    )
+    config = tmp_path / "é.toml"
+    text = 'agent = "DQN"\nenv = "cartpole-v1"\ngamma = 0.2\n[settings]\nn_step = 3\n'
+    config.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    ((settings,), _, _) = planned("train --n-step 4 --steps 500 --config", config)
+    assert [settings[name] for name in tuned] == [500, 50, 0.2, 4, 7]
+    assert planned("train dqn CartPole-v1")[0][0]["steps"] == 40_000
+    assert planned("train dqn CartPole-v1 --no-tuned")[0][0]["batch_size"] == rl.dqn().batch_size
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian ppo CartPole-v1", "did you mean 'train'"),
+        ("train ppp CartPole-v1", "did you mean 'ppo'"),
+        ("train ppo CartPol-v1", "did you mean 'CartPole-v1'"),
+        ("train ppo", "name the env"),
+        ("train ppo CartPole-v1 --learning-rat 1", "did you mean 'learning_rate'"),
+        ("train ppo CartPole-v1 --step 100", "did you mean 'steps'"),
+        ("train ppo CartPole-v1 --buffer-size 100", "ppo has no setting 'buffer_size'.*dqn"),
+        ("train ppo CartPole-v1 --env.gravty 1", "did you mean 'gravity'"),
+        ("train ppo CartPole-v1 --loss.entrpy 1", "did you mean 'entropy'"),
+        ("train ppo CartPole-v1 --torso grus", "did you mean 'GRU'"),
+        ("train ppo CartPole-v1 --gamma 99", r"gamma must be in \[0, 1\]"),
+        ("train ppo CartPole-v1 --gamma", "gamma must be a number"),
+        ("train ppo CartPole-v1 --learning-rate nan", "learning_rate must be in"),
+        ("train ppo CartPole-v1 --num-envs 0", "num_envs must be a whole number"),
+        ("train ppo CartPole-v1 --steps many", "steps must be a whole number"),
+        ("train ppo CartPole-v1 --steps 0", "steps must be a whole number"),
+        ("train ppo CartPole-v1 --seeds 0", "seeds must be a whole number"),
+        ("train ppo CartPole-v1 --seed 1e10", r"less than 2\^32"),
+        ("train ppo CartPole-v1 --num-envs 5 --rollout-length 13 --minibatches 4", "do not divide"),
+        ("train ppo CartPole-v1 --grid gamma=0.5,0.9", "purerl sweep"),
+        ("train ppo CartPole-v1 --config nowhere.toml", "cannot read the config"),
+        ("train ppo nowhere:Env", "cannot import nowhere:Env"),
+        ("train dqn Pendulum-v1", "sac"),
+        ("train ddpg CartPole-v1", "dqn"),
+        ("train dqn CartPole-v1 --warmup-steps 900 --steps 500", "longer than the budget"),
+        ("train dqn CartPole-v1 --buffer-size 1e12", "TB of memory.*lower buffer_size"),
+        ("train dqn CartPole-v1 --buffer-size 1e12 --batch-size 1e11", "TB of memory"),
+        ("sweep ppo CartPole-v1", "needs --grid"),
+        ("sweep ppo CartPole-v1 --grid gamma", "NAME=A,B"),
+        ("sweep ppo CartPole-v1 --grid gama=0.5,0.9", "did you mean 'gamma'"),
+        ("sweep ppo CartPole-v1 --grid gamma=0.5 --gamma 0.9", "both in --grid"),
+        ("eval nowhere --episods 3", "did you mean '--episodes'"),
+        *((f"{name} nowhere", "no run folder") for name in ("resume", "eval", "plot", "render")),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2_before_compiling(purerl, line, message):
+    with compiles() as names:
+        error = purerl(line, status=2)
+    assert re.fullmatch(f"purerl: .*{message}.*\n", error)
+    assert not any("advance" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stpes = 5", "did you mean 'steps'"),
+        ("[settings]\ngama = 0.5", "did you mean 'gamma'"),
+        ("[setings]\ngamma = 0.5", "did you mean 'settings'"),
+        ("[env_params]\ngravty = 1", "did you mean 'gravity'"),
+        ("gamma = 0.5\n[settings]\ngamma = 0.6", "sets gamma twice"),
+        ("gamma = 0,5", "not valid TOML.*line 1"),
+        ("[grid]\nenv.gravty = [1, 2]", "did you mean 'gravity'"),
+        ("grid = 3", "grid"),
+        ("[grid]\ngamma = []", "no points"),
+        ("out = 'here'", "--out"),
+        ("with_nothing = 1", "unknown"),
+    ],
+)
+def test_a_mistake_in_a_config_is_never_ignored(purerl, tmp_path, text, message):
+    (tmp_path / "c.toml").write_text(text)
+    error = purerl("train ppo CartPole-v1 --config", tmp_path / "c.toml", status=2)
+    assert re.search(message, error)
+
+
+def test_a_buffer_beyond_a_memory_cap_is_refused(tmp_path):
+    process = start_python("-m", "tests.host_processes", "too_large_under_a_cap", cache=tmp_path)
+    assert re.search(r"needs [\d.]+ GB of memory.*lower buffer_size", output_of(process, 2))

@@ -1,0 +1,47 @@
+"""Several devices need processes of their own, as JAX fixes their number when it starts."""
+
+import socket
+
+import pytest
+
+import purerl as rl
+from tests.host_helpers import STEPS, output_of, rows_of, start_python
+
+pytestmark = pytest.mark.xdist_group("devices")
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(*args, devices):
+        script = ("-m", "tests.host_processes", *args)
+        return start_python(*script, cache=tmp_path / "cache", JAX_NUM_CPU_DEVICES=devices)
+
+    return start
+
+
+def test_a_sweep_resumes_exactly_on_other_numbers_of_devices(start, tmp_path):
+    output_of(start("sweep_over_devices", tmp_path / "out", devices=4))
+    assert len(rows_of(tmp_path / "out/metrics.csv")) == 5 * 20
+
+
+def test_a_split_run_keeps_its_devices_in_step(start):
+    output_of(start("split_runs", "ppo_kl", "trpo", "sac", devices=2))
+
+
+def test_a_split_run_reduces_gradients_normalizers_and_metrics(start):
+    output_of(start("split_matches_whole", devices=2))
+
+
+def test_two_processes_checkpoint_and_resume(start, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    members = [start("cluster_member", port, i, tmp_path, devices=1) for i in range(2)]
+    try:
+        first, second = (output_of(member).splitlines()[-2:] for member in members)
+    finally:
+        for member in members:
+            member.kill()
+    assert first == second
+    assert rl.load(tmp_path / "split").steps == rl.load(tmp_path / "sweep").steps == STEPS
+    assert len(rows_of(tmp_path / "sweep/metrics.csv")) == 2 * 20

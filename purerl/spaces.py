@@ -37,6 +37,9 @@ class Discrete:
     def to_env(self, action: Array) -> Array:
         return action.astype(jnp.int32)
 
+    def from_env(self, action: Tree) -> Array:
+        return jnp.asarray(action)
+
 
 @pytree
 class MultiDiscrete:
@@ -67,6 +70,15 @@ class MultiDiscrete:
         if self.structure is None:
             return action.reshape(self.shape)
         return self.structure.unflatten(list(action))
+
+    def from_env(self, action: Tree) -> Array:
+        """The inverse of `to_env`, with any leading axes."""
+        if self.structure is not None:
+            action = jnp.stack(jnp.broadcast_arrays(*self.structure.flatten_up_to(action)), -1)
+        shape = (
+            self.shape if self.structure is None and -1 not in self.shape else (len(self.sizes),)
+        )
+        return _flat_action(action, shape) - np.array(self.starts)
 
 
 @pytree
@@ -99,12 +111,21 @@ class Box:
         center, scale = self.center_and_scale
         return jnp.clip(center + scale * action, self.low, self.high).reshape(self.shape)
 
-    def to_unit(self, action: Array) -> Array:
+    def from_env(self, action: Tree) -> Array:
+        """The inverse of `to_env`, with any leading axes."""
         center, scale = self.center_and_scale
-        return (action.reshape(self.noise_shape) - center) / scale
+        return (_flat_action(action, self.shape) - center) / jnp.where(scale > 0, scale, 1.0)
 
 
 ActionSpace = Discrete | MultiDiscrete | Box
+
+
+def _flat_action(action: Tree, shape: tuple[int, ...]) -> Array:
+    array = jnp.asarray(action)
+    leading = array.shape[: max(array.ndim - len(shape), 0)]
+    if array.shape != leading + shape:
+        raise UsageError(f"an action has shape {shape}, got {array.shape}")
+    return array.reshape(*leading, math.prod(shape))
 
 
 def is_finite_bound(bound: Any) -> Any:
@@ -193,7 +214,7 @@ class Observations:
         """A user's observations with one leading axis, and the leading axes that they had."""
         try:
             arrays = [jnp.asarray(x) for x in self.structure.flatten_up_to(obs)]
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise UsageError(f"an observation must be laid out as {self.structure}") from error
         leading = arrays[0].shape[: max(arrays[0].ndim - len(self.fields[0].shape), 0)]
         for field, x in zip(self.fields, arrays, strict=True):
@@ -218,3 +239,14 @@ class Task:
     actions: ActionSpace
     observations: Observations = static()
     max_steps: int | None = static()
+
+    def check(self) -> None:
+        """Raise if the observation holds a mask that does not fit the actions."""
+        fields = self.observations.map(lambda field: field)
+        if not _has_mask(fields):
+            return
+        if isinstance(self.actions, Box):
+            raise UsageError(f"{MASK_KEY} needs discrete actions, and these are continuous")
+        needed, shape = self.actions.noise_shape, getattr(fields[MASK_KEY], "shape", None)
+        if shape != needed:
+            raise UsageError(f"{MASK_KEY} must be one array of shape {needed}, got {shape}")

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 from jax import Array
 
 from purerl.agents.exploration import Exploration
+from purerl.agents.rules import Real
 from purerl.agents.settings import Shared
 from purerl.errors import UsageError, unknown
 from purerl.experience import Batch, Clock, Experience, Replay
@@ -18,7 +19,6 @@ from purerl.networks.network import Architecture
 from purerl.pytrees import Scalar, Tree, pytree, static
 from purerl.spaces import Task
 from purerl.updates import Context, Learning, Optimizer, Term, term
-from purerl.updates.terms import as_coefficient
 
 
 class Learner(Protocol):
@@ -81,10 +81,12 @@ class Agent:
         for name, change in self.changed_losses.items():
             if change is None:
                 losses.pop(name, None)
+            elif isinstance(change, Term):
+                losses[name] = change
+            elif name in losses:
+                losses[name] = _weighted(losses[name], change)
             else:
-                losses[name] = (
-                    change if isinstance(change, Term) else _weighted(losses[name], change)
-                )
+                raise UsageError(f"these settings leave no loss term {name!r} to give a weight to")
         advantage = self.changed_advantage or parts.advantage
         return dataclasses.replace(parts, losses=losses, advantage=advantage)
 
@@ -100,8 +102,10 @@ class Agent:
 
     def replace(self, **settings: Any) -> Self:
         """The same agent with some settings changed."""
-        agent = self.factory(**{**self.settings, **settings})
-        return dataclasses.replace(self, fixed=agent.fixed, traced=agent.traced)
+        plain = self.factory(**{**self.settings, **settings})
+        agent = dataclasses.replace(self, fixed=plain.fixed, traced=plain.traced)
+        agent.check()
+        return agent
 
     def with_losses(self, **changes: Term | Callable[..., Array] | Scalar | None) -> Self:
         """Replace, add, weight or remove loss terms, by name.
@@ -113,6 +117,8 @@ class Agent:
         for name, change in changes.items():
             if callable(change):
                 new = change if isinstance(change, Term) else term(change)
+                _check_call(f"loss term {name!r}", new, "out", "batch")
+                Real()(f"the weight of {name}", new.weight)
                 on = new.on or (losses[name].on if name in losses else None)
                 if on == "temperature" and all(old.on != on for old in losses.values()):
                     raise UsageError(
@@ -124,7 +130,7 @@ class Agent:
             elif change is None:
                 changed[name] = None
             else:
-                weight, earlier = as_coefficient(name, change), changed.get(name)
+                weight, earlier = Real()(name, change), changed.get(name)
                 changed[name] = _weighted(earlier, weight) if isinstance(earlier, Term) else weight
         return dataclasses.replace(self, changed_losses=changed)
 
@@ -138,6 +144,7 @@ class Agent:
         if self.algorithm.advantage is None:
             raise UsageError(f"{self.name} uses no advantages; the policy-gradient agents do")
         new = estimator if isinstance(estimator, Term) else term(estimator, **coefficients)
+        _check_call("the advantage estimator", new, "steps", "gamma")
         return dataclasses.replace(self, changed_advantage=new)
 
     def model(self, task: Task, normalize: Callable[[Tree], Tree]) -> Model:
@@ -162,7 +169,7 @@ class Agent:
     def __getattr__(self, name: str) -> Any:
         values = {**dict(vars(self).get("fixed", ())), **vars(self).get("traced", {})}
         if name not in values:
-            raise AttributeError(f"this agent has no setting {name!r}")
+            raise AttributeError(name if name[0] == "_" else str(unknown("setting", name, values)))
         return values[name]
 
     def __repr__(self) -> str:
@@ -179,6 +186,14 @@ class Agent:
         return text + (
             f".with_advantage({self.changed_advantage})" if self.changed_advantage else ""
         )
+
+
+def _check_call(what: str, term: Term, *arguments: str) -> None:
+    try:
+        inspect.signature(term.function, follow_wrapped=False).bind(*arguments, **term.coefficients)
+    except TypeError as error:
+        call = ", ".join([*arguments, *(f"{name}=..." for name in term.coefficients)])
+        raise UsageError(f"{what} is called with ({call}): {error}") from None
 
 
 def _weighted(term: Term, weight: Scalar) -> Term:

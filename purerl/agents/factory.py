@@ -33,16 +33,13 @@ def algorithm(**shared_defaults: Any) -> Callable[[Callable[..., Algorithm]], Fa
         ]
         own = list(inspect.signature(recipe).parameters.values())[1:]
         parameters += [parameter.replace(kind=keyword) for parameter in own]
-        defaults = {parameter.name: parameter.default for parameter in parameters}
+        known = {parameter.name: parameter for parameter in parameters}
 
         @functools.wraps(recipe)
         def factory(**given: Any) -> Agent:
-            for name in given.keys() - defaults.keys():
-                raise unknown(f"{recipe.__name__} setting", name, defaults)
-            settings = {
-                name: _clean(name, given.get(name, default), default)
-                for name, default in defaults.items()
-            }
+            for name in given.keys() - known.keys():
+                raise unknown(f"{recipe.__name__} setting", name, known)
+            settings = {name: _clean(x, given.get(name, x.default)) for name, x in known.items()}
             traced = {name: value for name, value in settings.items() if _is_numeric(value)}
             fixed = tuple(item for item in settings.items() if item[0] not in traced)
             agent = Agent(factory, fixed, traced)
@@ -55,10 +52,12 @@ def algorithm(**shared_defaults: Any) -> Callable[[Callable[..., Algorithm]], Fa
     return decorate
 
 
-def _clean(name: str, value: Any, default: Any) -> Any:
-    if value is inspect.Parameter.empty:
+def _clean(parameter: inspect.Parameter, value: Any) -> Any:
+    name, default = parameter.name, parameter.default
+    if value is parameter.empty:
         raise UsageError(f"the setting {name} has no default, so it must be given")
-    setting = describe(name, value if default in (None, inspect.Parameter.empty) else default)
+    example = value if default is None or default is parameter.empty else default
+    setting = describe(name, example, parameter.annotation)
     return None if value is None and setting.optional else setting.rule(name, value)
 
 

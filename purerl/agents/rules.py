@@ -38,15 +38,14 @@ class Real:
 
 @dataclass(frozen=True)
 class Count:
-    least: int = 1
+    least: float = 1
 
     def __call__(self, name: str, value: Any) -> int:
         number = _concrete(name, value)
         whole = isinstance(number, numbers.Real) and float(number).is_integer()
         if isinstance(number, bool) or not whole or number < self.least:
-            raise UsageError(
-                f"{name} must be a whole number of at least {self.least}, got {value!r}"
-            )
+            floor = f" of at least {self.least}" if math.isfinite(self.least) else ""
+            raise UsageError(f"{name} must be a whole number{floor}, got {value!r}")
         return int(number)
 
 
@@ -73,7 +72,7 @@ class Choice:
     def __call__(self, name: str, value: Any) -> Any:
         if self.or_function and callable(value):
             return value
-        return resolve(name, str(value), self.options)
+        return resolve(name, getattr(value, "__name__", str(value)), self.options)
 
 
 @dataclass(frozen=True)

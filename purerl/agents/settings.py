@@ -3,15 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
+import jax
+import numpy as np
 import optax
+from jax import Array
 
 from purerl.agents.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
 from purerl.errors import UsageError
 from purerl.networks.network import Architecture, as_torso
 from purerl.networks.torsos import ACTIVATIONS, Activation, Torso
 from purerl.pytrees import Scalar
+from purerl.updates.terms import as_coefficient
 
 
 @dataclass(frozen=True)
@@ -142,9 +148,31 @@ SETTINGS = {
 }
 
 
-def describe(name: str, example: Any) -> Setting:
-    """A known setting's entry. A user's own is judged by `example`, such as its default."""
+def describe(name: str, example: Any, annotation: Any = None) -> Setting:
+    """A known setting's entry, or one for a user's own.
+
+    That is a real number if its `annotation` says so, and else of the kind of `example`, such as
+    its default.
+    """
     if name in SETTINGS:
         return SETTINGS[name]
-    rules: dict[type, Rule] = {bool: Flag(), int: Count(0), float: Real()}
-    return Setting(rules.get(type(example), Code(lambda value: value)), "", optional=True)
+    union = get_origin(annotation) in (Union, UnionType)
+    kind = float if float in (get_args(annotation) if union else [annotation]) else type(example)
+    rules: dict[type, Rule] = {bool: Flag(), int: Count(-math.inf), float: Real()}
+    return Setting(rules.get(kind, Code(partial(_own_value, name, example))), "", optional=True)
+
+
+def _own_value(name: str, example: Any, value: Any) -> Any:
+    """Trees of real numbers or arrays, which are traced, or else anything fit to be static."""
+    value = tuple(value) if isinstance(value, list) else value
+    leaves = jax.tree.leaves(value)
+    if leaves and all(isinstance(x, int | float | np.generic | np.ndarray | Array) for x in leaves):
+        if any(isinstance(x, float) for x in jax.tree.leaves((example, value))):
+            return as_coefficient(name, value)
+        if not any(isinstance(x, int) for x in leaves):
+            return value
+    try:
+        hash(value)
+    except TypeError:
+        raise UsageError(f"{name} is static, so it must be hashable, got {value!r}") from None
+    return value

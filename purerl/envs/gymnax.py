@@ -37,7 +37,7 @@ _MAX_BYTES_DRAWN_AHEAD = 2048
 @dataclass(frozen=True)
 class Gymnax:
     env: Any
-    max_steps: int | None
+    max_steps: float | None
     observations: Observations
     draws_resets: bool
 
@@ -101,20 +101,31 @@ def adapt(
 ) -> Env:
     """An `Env` from a gymnax environment, its parameters or None, and changes to them."""
     with jax.ensure_compile_time_eval():
-        params = _with_fields(env, env.default_params if params is None else params, fields)
+        default = env.default_params
+        params = _with_fields(env, default if params is None else params, fields)
         max_steps = _limit(params)
-        params = _set_limit(params, max_steps)
+        # BernoulliBandit declares its limit as a float, and fails on an integer.
+        is_float = isinstance(getattr(default, _LIMIT, None), float)
+        limit = float(max_steps) if max_steps and is_float else max_steps
+        params = _set_limit(params, limit)
         actions = action_space(env.action_space(params))
         declared = env.observation_space(params)
-    obs, state = jax.eval_shape(lambda: env.reset(jax.random.key(0), params))
+    params = jax.tree.map(_typed, _set_limit(params, None))
+    obs, state = _start.eval_shape(env, limit, params)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)
     draws_resets = _steps_plainly(env) and size_in_bytes(state) <= _MAX_BYTES_DRAWN_AHEAD
-    simulator = Gymnax(env, max_steps, seen, draws_resets)
+    simulator = Gymnax(env, limit, seen, draws_resets)
     if time_limit_terminates is None:
         time_limit_terminates = simulator.name in _LIMIT_IS_THE_END
-    params = jax.tree.map(_typed, _set_limit(params, None))
-    return Env(params, Task(actions, seen, max_steps), simulator, time_limit_terminates)
+    task = Task(actions, seen, max_steps)
+    task.check()
+    return Env(params, task, simulator, bool(time_limit_terminates))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))  # traced once, however often it is adapted
+def _start(env: Any, limit: float | None, params: Tree) -> tuple[Tree, Tree]:
+    return env.reset(jax.random.key(0), _set_limit(params, limit))
 
 
 def _steps_plainly(env: Any) -> bool:
@@ -148,8 +159,15 @@ def _with_fields(env: Any, params: Tree, fields: Mapping[str, Any]) -> Tree:
 
 def _like(default: Any, name: str, value: Any) -> Any:
     """`value` in the type of the default that it replaces, if that is a number or an array."""
-    if name == _LIMIT or not isinstance(default, int | float | np.generic | np.ndarray | Array):
+    if name == _LIMIT:
+        return _whole_limit(value)
+    if not isinstance(default, int | float | np.generic | np.ndarray | Array):
         return value
+    if np.ndim(value) and not np.ndim(default):
+        raise UsageError(
+            f"environment parameter {name} must be one number; "
+            "use purerl.sweep or jax.vmap for several"
+        )
     dtype = jnp.result_type(default)
     if is_traced(value):
         return value.astype(jnp.promote_types(dtype, value.dtype))
@@ -163,16 +181,19 @@ def _like(default: Any, name: str, value: Any) -> Any:
 
 def _limit(params: Tree) -> int | None:
     limit = getattr(params, _LIMIT, None)
-    if limit is None:
-        return None
+    return None if limit is None else _whole_limit(limit)
+
+
+def _whole_limit(limit: Any) -> int:
     if is_traced(limit):
         raise UsageError(f"{_LIMIT} is static and cannot be traced or vmapped; use purerl.sweep")
-    if isinstance(limit, str) or not (1 <= limit < 2**31 and limit == int(limit)):
+    number = np.asarray(limit).dtype.kind in "iuf" and not np.ndim(limit)
+    if not (number and 1 <= limit < 2**31 and limit == int(limit)):
         raise UsageError(f"{_LIMIT} must be a whole number from 1 to 2^31 - 1, got {limit!r}")
     return int(limit)
 
 
-def _set_limit(params: Tree, limit: int | None) -> Tree:
+def _set_limit(params: Tree, limit: float | None) -> Tree:
     return dataclasses.replace(params, **{_LIMIT: limit}) if hasattr(params, _LIMIT) else params
 
 

@@ -42,10 +42,10 @@ def _box(space: Any) -> Box | MultiDiscrete:
     traced = is_traced(space.low) or is_traced(space.high)
     broadcast: Any = jnp.broadcast_to if traced else np.broadcast_to
     low, high = (broadcast(as_real(bound), shape).ravel() for bound in (space.low, space.high))
+    if not traced and not (low <= high).all():
+        raise UsageError(f"the lower action bound {low} must not exceed the upper one, {high}")
     if jnp.issubdtype(space.dtype, jnp.integer):
         return MultiDiscrete(tuple(map(int, high - low + 1)), tuple(map(int, low)), shape)
-    if not traced and (low > high).any():
-        raise UsageError(f"the lower action bound {low} is above the upper one, {high}")
     bounded = traced or bool(is_finite_bound(low).all() and is_finite_bound(high).all())
     return Box(low, high, shape, bounded)
 

@@ -22,6 +22,10 @@ def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **param
         **params: Values for the environment's parameters. All can be traced and vmapped,
             except `max_steps_in_episode`.
     """
+    if time_limit_terminates not in (None, True, False):
+        raise UsageError(
+            f"time_limit_terminates must be True or False, got {time_limit_terminates!r}"
+        )
     unchanged = not params and time_limit_terminates is None
     if isinstance(env, Env) and unchanged:
         return env

@@ -68,14 +68,20 @@ class Policy:
         out, leading = self._outputs("q_values", obs, memory)
         return split_axis(out.q_values, leading) * self.reward_scale
 
-    def q(self, obs: Tree, action: Array, memory: Tree = None) -> Array:
-        """The critic's value of an action, in raw reward units."""
-        out, leading = self._outputs("q", obs, memory)
-        space = self.task.actions
-        action = jnp.reshape(jnp.asarray(action), (-1, *space.example().shape))
-        if isinstance(space, Box):
-            action = jax.vmap(space.to_unit)(action)
-        action = jnp.broadcast_to(action, out.action.shape)
+    def q(self, obs: Tree, action: Tree, memory: Tree = None) -> Array:
+        """The critic's value of an action as the environment takes it, in raw reward units.
+
+        The leading axes of `obs` and `action` broadcast against each other.
+        """
+        space, observations = self.task.actions, self.task.observations
+        action, shape = space.from_env(action), space.example().shape
+        obs, seen = observations.as_batch(obs)
+        leading = jnp.broadcast_shapes(seen, action.shape[: action.ndim - len(shape)])
+        obs = observations.map(
+            lambda field, x: jnp.broadcast_to(x, leading + field.shape), split_axis(obs, seen)
+        )
+        out, _ = self._outputs("q", obs, memory)
+        action = jnp.broadcast_to(action, leading + shape).reshape(-1, *shape)
         return split_axis(out.q(action), leading) * self.reward_scale
 
     @property
@@ -108,7 +114,10 @@ def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: 
     def as_batch(start: Array, x: Array) -> Array:
         return jnp.broadcast_to(x, leading + start.shape).reshape(-1, *start.shape)
 
-    memory = jax.tree.map(as_batch, policy.initial_memory(), memory)
+    initial = policy.initial_memory()
+    if jax.tree.structure(memory) != jax.tree.structure(initial):
+        raise UsageError("memory must come from policy.initial_memory() or from policy.step")
+    memory = jax.tree.map(as_batch, initial, memory)
     return Outputs(policy._model, policy.params, obs, memory)
 
 

@@ -49,9 +49,7 @@ CORE = {
     "td3": _TD3,
     "sac": _SAC,
 }
-SMALL_BUFFER = {
-    f"{name}-10k": CORE[name].but(buffer_size=10_000) for name in ("dqn", "td3", "sac")
-}
+SMALL_BUFFER = {f"{name}-10k": CORE[name].but(buffer_size=10_000) for name in ("dqn", "td3", "sac")}
 # No size here is a power of two, and no speed was tuned on these environments.
 UNTUNED = {
     "ppo-odd": Workload("ppo", "Acrobot-v1", 100, 10, 75, minibatches=5, activation="tanh"),

@@ -163,7 +163,9 @@ def _lambda_targets(
     learning: Learning, steps: Batch, context: Context, gae_lambda: Scalar
 ) -> Batch:
     """Every step, with Peng's Q(lambda) return."""
-    next_value = steps.values_after(steps.value, lambda x: context.next_outputs(learning.params, x).value)
+    next_value = steps.values_after(
+        steps.value, lambda x: context.next_outputs(learning.params, x).value
+    )
     target = returns.lambda_returns(
         steps.reward, next_value, steps.terminated, steps.truncated, context.gamma, gae_lambda
     )

@@ -24,10 +24,11 @@ def iterate(
     # The observation normaliser stands still until the end, so the update sees what the actor saw.
     context = agent.context(env.task, state.normalize, Clock(iteration, state.budget))
     key = key_for_device(jax.random.fold_in(state.key, iteration))
-    rollout_key, update_key = jax.random.split(key)
+    # One split for all: on a CPU, each call of the generator compiles to a loop of its own.
+    keys = jax.random.split(key, 1 + 3 * agent.algorithm.experience.updates_per_iteration)
 
-    state, steps, episode_metrics = gather(rollout_key, state, agent, env, context)
-    learning, update_metrics = _update(update_key, state, steps, agent, context)
+    state, steps, episode_metrics = gather(keys[0], state, agent, env, context)
+    learning, update_metrics = _update(keys[1:].reshape(-1, 3), state, steps, agent, context)
 
     normalizer = state.observation_normalizer
     if normalizer is not None:
@@ -55,9 +56,9 @@ def gather(
     return state, steps, metrics
 
 
-def next_batch(key: Array, state: State, steps: Batch, agent: Agent, context: Context) -> Batch:
-    """What the loss terms get in one update, after the rollout `steps`."""
-    sample_key, target_key = jax.random.split(key)
+def next_batch(keys: Array, state: State, steps: Batch, agent: Agent, context: Context) -> Batch:
+    """What the loss terms get in one update, after the rollout `steps`. It takes two keys."""
+    sample_key, target_key = keys
     parts = agent.algorithm
     window = parts.experience.sample(sample_key, state.experience, steps, context.clock)
     if state.reward_normalizer is not None:
@@ -66,18 +67,18 @@ def next_batch(key: Array, state: State, steps: Batch, agent: Agent, context: Co
 
 
 def _update(
-    key: Array, state: State, steps: Batch, agent: Agent, context: Context
+    keys: Array, state: State, steps: Batch, agent: Agent, context: Context
 ) -> tuple[Learning, Metrics]:
     parts = agent.algorithm
     updates = parts.experience.updates_per_iteration
 
     def update_once(learning: Learning, turn: tuple[Array, Array]) -> tuple[Learning, Metrics]:
-        number, (batch_key, learner_key) = turn
+        number, keys = turn
         clock = dataclasses.replace(context.clock, update=number, updates_per_iteration=updates)
         now = dataclasses.replace(context, clock=clock)
-        batch = next_batch(batch_key, state.replace(learning=learning), steps, agent, now)
-        return parts.learner.update(learner_key, learning, batch, now)
+        batch = next_batch(keys[:2], state.replace(learning=learning), steps, agent, now)
+        return parts.learner.update(keys[2], learning, batch, now)
 
-    turns = (jnp.arange(updates), jax.random.split(key, (updates, 2)))
+    turns = (jnp.arange(updates), keys)
     ready = parts.experience.ready(context.clock)
     return when(ready, lambda learning: fold(update_once, learning, turns), state.learning)

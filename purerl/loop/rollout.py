@@ -52,7 +52,8 @@ def collect(
     parts, task, clock = agent.algorithm, env.task, context.clock
     length, num_envs = parts.experience.rollout_length(task), len(episodes.length)
     noise = Noise(task.actions, agent.shared.noise_correlation)
-    noise_key, env_key, restart_key = jax.random.split(key, 3)
+    keys = jax.random.split(key, 2 + length * num_envs)
+    noise_key, restart_key, env_keys = keys[0], keys[1], keys[2:].reshape(length, num_envs)
     if parts.experience.restarts:
         episodes = start_episodes(restart_key, agent, env, context.model.initial_memory(), num_envs)
     warming_up = parts.experience.warming_up(clock)
@@ -83,7 +84,7 @@ def collect(
         ), taken
 
     # All that needs only a key is drawn for the whole rollout at once, outside its loop.
-    env_draws = jax.vmap(jax.vmap(env.draw))(jax.random.split(env_key, (length, num_envs)))
+    env_draws = jax.vmap(jax.vmap(env.draw))(env_keys)
     episodes, steps = _scan(step, episodes, (noise.draw(noise_key, (length, num_envs)), env_draws))
     once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
     return episodes, parts.experience.counted(steps.replace(truncates_once=once))

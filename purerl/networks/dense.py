@@ -1,8 +1,11 @@
 """The dense layer of the built-in networks."""
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
+
+from purerl.short_axis import SHORT
 
 
 class Dense(nn.Module):
@@ -17,4 +20,23 @@ class Dense(nn.Module):
         start = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         kernel = self.param("kernel", start, (x.shape[-1], self.features), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        return x @ kernel + bias
+        return (_narrow_product if self.features <= SHORT else jnp.matmul)(x, kernel) + bias
+
+
+@jax.custom_jvp
+def _narrow_product(x: Array, kernel: Array) -> Array:
+    """x W for a few outputs. As plain products, its two gradients are slow for their size."""
+    return x @ kernel
+
+
+@_narrow_product.defjvp
+def _narrow_product_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (x, kernel), (dx, dkernel) = primals, tangents
+    # Column by column, the gradient of x fuses into that of the activation before it.
+    through_x = jnp.stack([(dx * column).sum(-1) for column in kernel.T], -1)
+    # The kernel's gradient is quick with the short axis first. The barriers keep it that way.
+    keep = jax.lax.optimization_barrier
+    through_kernel = keep(jnp.einsum("oi,bi->ob", keep(dkernel.T), x)).T
+    return x @ kernel, through_x + through_kernel

@@ -103,6 +103,7 @@ def permutations(key: Array, count: int, size: int) -> Array:
 
     A Feistel network on a grid of rows x columns = size: each round shifts every row, or every
     column, by a keyed amount. That is a bijection at any size, with no loop of unknown length.
+    A prime size is only rotated, but that splits into no minibatches of more than one sample.
     """
     rows = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
     columns = size // rows

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -37,9 +36,9 @@ class Optimizer:
         if self.max_grad_norm is not None:
             shrink = self.max_grad_norm / jnp.maximum(norm, 1e-30)
             grads = optax.tree.scale(jnp.minimum(shrink, 1.0), grads)
-        weights = None if self.factory is None else params
+        weights, _ = self._layout(params)
         updates, state = self._transformation().update(grads, state, weights, grad=grads, **extras)
-        return jax.tree.map(jnp.add, params, restore(updates)), state, norm
+        return restore(optax.apply_updates(weights, updates)), state, norm
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
         made = optax.adam(self.rate, eps=1e-5) if self.factory is None else self.factory(self.rate)

@@ -53,23 +53,30 @@ def too_large_under_a_cap():
 
 
 def sweep_over_devices(out):
-    """Stops on 2 devices, goes on for a while on 4 and ends on 1. 5 runs divide among none."""
-    import contextlib
+    """5 runs, which divide among neither, go from 4 devices to 2 and back. A copy ends on 1."""
+    import shutil
+
+    import pytest
 
     import purerl as rl
+    from tests.helpers import assert_close
     from tests.host_helpers import assert_same_sweep, signal_at, sweep
 
     grid = {"learning_rate": [0.0, 0.003, 0.01, 0.02, 0.03]}
     options = {"grid": grid, "seeds": 1, "eval_every": None, "eval_episodes": None}
-    whole = sweep(**options, devices=2)
-    for devices, stop in [(2, 160), (4, 640)]:
-        with contextlib.suppress(KeyboardInterrupt):
+    whole = sweep(**options)
+    assert len({x.tobytes() for x in whole.metrics["q"]}) == 5
+    for devices, stop in [(4, 160), (2, 640)]:
+        with pytest.raises(KeyboardInterrupt):
             sweep(
                 **options, out=out, checkpoint_every=160, devices=devices, callback=signal_at(stop)
             )
-        assert rl.load(out).steps == stop
-    assert_same_sweep(sweep(**options, out=out, devices=1), whole)
-    assert len({x.tobytes() for x in whole.metrics["q"]}) == 5
+    assert rl.load(out).steps_by_run.ravel().tolist() == [640] * 4 + [160]  # two waves on 2
+    copy = shutil.copytree(out, f"{out}-copy")
+    assert_same_sweep(sweep(**options, out=out), whole)
+    alone = sweep(**options, out=copy, devices=1)  # another program, so equal up to rounding
+    assert alone.finished.all()
+    assert_close(alone.metrics["q"][:4, :, :9], whole.metrics["q"][:4, :, :9])
 
 
 def split_runs(*names):

@@ -2,9 +2,12 @@
 
 import socket
 
+import jax
 import pytest
 
 import purerl as rl
+from purerl.agents import AGENTS
+from tests.helpers import CONTINUOUS_ONLY, KEY
 from tests.host_helpers import STEPS, output_of, rows_of, start_python
 
 pytestmark = pytest.mark.xdist_group("devices")
@@ -45,3 +48,16 @@ def test_two_processes_checkpoint_and_resume(start, tmp_path):
     assert first == second
     assert rl.load(tmp_path / "split").steps == rl.load(tmp_path / "sweep").steps == STEPS
     assert len(rows_of(tmp_path / "sweep/metrics.csv")) == 2 * 20
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_agent_lowers_for_cuda_and_tpu(name):
+    """`jax.export` also refuses a host callback."""
+    env = rl.make_env("Pendulum-v1" if name in CONTINUOUS_ONLY else "CartPole-v1")
+
+    def train_and_score(key, agent):
+        run = rl.train(key, agent, env, steps=10_000)
+        return run.params, run.means, rl.evaluate(key, run.policy, env)
+
+    exported = jax.export.export(jax.jit(train_and_score), platforms=["cuda", "tpu"])
+    assert exported(KEY, AGENTS[name]()).platforms == ("cuda", "tpu")

@@ -61,6 +61,20 @@ def test_a_finished_folder_gives_its_result_and_stays_as_it_is(finished):
     assert about["devices"]["kind"] == jax.devices()[0].device_kind
 
 
+def test_a_loaded_state_needs_no_new_trace(finished):
+    traces = []
+
+    @jax.jit
+    def chunk(state, agent):
+        traces.append(agent)
+        return rl.advance(state, agent, ENV, start=0, iterations=2)[0]
+
+    chunk(chunk(finished[1].state, AGENT), AGENT)
+    loaded = rl.load(finished[0])
+    chunk(loaded.state, loaded.agent.replace(learning_rate=0.5))
+    assert len(traces) == 1
+
+
 def test_orbax_alone_reads_the_final_policy(finished):
     import orbax.checkpoint as ocp
 

@@ -52,6 +52,12 @@ def test_tied_seeds_have_a_tight_interval_and_one_seed_has_none():
     assert np.isnan(lone["mean_low"])
 
 
+def test_a_setting_named_like_a_column_keeps_both():
+    runs = made_up([[7]], [{"episode_return": 1, "mean": 2}])
+    assert runs.summary().loc[0, ["swept/mean", "mean"]].tolist() == [2, 7]
+    assert runs.to_dataframe().loc[9, ["swept/episode_return", "episode_return"]].tolist() == [1, 7]
+
+
 def test_best_is_not_the_luckiest_seed():
     assert made_up([[1, 1, 1, 1000], [5, 5, 5, 5]]).best() == {"x": 1}
 

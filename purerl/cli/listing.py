@@ -50,7 +50,7 @@ def _settings(agent: str) -> str:
     rows = [["flag", "default", "meaning"]]
     for name, parameter in inspect.signature(AGENTS[agent]).parameters.items():
         setting = describe(name, parameter.default)
-        options = _NAMED.get(name) or getattr(setting.rule, "options", ())
+        options = getattr(setting.rule, "options", _NAMED.get(name, ()))
         meaning = setting.meaning + (f" ({', '.join(options)})" if options else "")
         rows.append([flag(name), value_text(parameter.default).lower(), meaning])
     return f"{inspect.getdoc(AGENTS[agent])}\n\n{textwrap.indent(text_table(rows), '  ')}"

@@ -15,7 +15,7 @@ from purerl.errors import UsageError
 from purerl.experiments.checkpoints import replacing
 from purerl.experiments.descriptions import plain
 from purerl.experiments.sweeps import Sweep
-from purerl.experiments.text import cell, label_text, printable, score_text, text_table
+from purerl.experiments.text import cell, column, label_text, printable, score_text, text_table
 
 _MAX_LISTED = 10
 
@@ -110,7 +110,7 @@ def save_summary(runs: Sweep, folder: Path) -> list[Path]:
             runs.plot().savefig(partial, format="png", dpi=120)
         with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(map(cell, ["point", *names, *rows[0]]))
+            writer.writerow(map(cell, ["point", *(column(x, rows[0]) for x in names), *rows[0]]))
             for i, (point, row) in enumerate(zip(runs.points, rows, strict=True)):
                 writer.writerow([i, *(cell(point.get(name, "")) for name in names), *row.values()])
     return [table, picture]

@@ -39,8 +39,6 @@ def train(arguments: argparse.Namespace) -> None:
     if getattr(arguments, "grid", None):
         config.pop("points", None)
         config["grid"] = values.grid(arguments.grid)
-        for name in config["grid"].keys() & arguments.settings.keys():
-            raise UsageError(f"{name} is both in --grid and a flag of its own")
     several = arguments.seeds is not None or config.keys() & {"grid", "points", "seeds"}
     if arguments.command == "sweep" and not several:
         raise UsageError("a sweep needs --grid NAME=A,B,... or --seeds")
@@ -100,6 +98,8 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
         raise UsageError(f"{name} cannot be set in a config; pass --{name}")
     grid = config.pop("grid", config.pop("points", None))
     labels = labels_of(grid)
+    for name in arguments.settings.keys() & {name for label in labels for name in label}:
+        raise UsageError(f"{name} is both in --grid and a flag of its own")
     seeds = config.pop("seeds", _SWEEP_SEEDS if grid else None)
     seeds = None if seeds is None else Count()("seeds", seeds)
     randomness = {name: config.pop(name, None) for name in ("seed", "key", "key_impl")}

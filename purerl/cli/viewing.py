@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,14 @@ _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 def evaluate(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
     result, key = _load(arguments)
-    label, runs = {}, [result]
+    label: dict[str, Any] = {}
+    runs: Iterable[Any] = [result]
     if isinstance(result, Sweep):
         point = _point(result, arguments)
-        label = result.points[point]
-        runs = (result.run(point, i) for i in np.flatnonzero(result.steps_by_run[point]))  # type: ignore[assignment]
-    scores, steps = [], []
+        label, started = result.points[point], np.flatnonzero(result.steps_by_run[point]).tolist()
+        runs = (result.run(point, seed) for seed in started)
+    scores: list[np.float32] = []
+    steps = []
     for run in runs:
         policy = run.best_policy if arguments.best else run.policy
         found = evaluate_policy(key, policy, run.env, arguments.episodes, not arguments.sample)

@@ -118,8 +118,8 @@ def plain(value: Any) -> Any:
     for name, function in ACTIVATIONS.items():
         if value is function:
             return name
-    if getattr(optax, getattr(value, "__name__", ""), None) is value:
-        return value.__name__
+    if getattr(optax, name := getattr(value, "__name__", ""), None) is value:
+        return name
     if (torso := _plain_torso(value)) is not None:
         return torso
     arrays = [

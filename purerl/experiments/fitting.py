@@ -85,7 +85,7 @@ def run_points(
 ) -> Sweep:
     if any(map(is_traced, jax.tree.leaves((key, [(x.agent, x.env) for x in points])))):
         raise UsageError("fit and sweep run on the host; under jit or vmap, use train")
-    source = None
+    source: Any = None
     if options.from_state is not None:
         earlier = _loaded("from_state", options.from_state)
         source = sources.whole_state(earlier)

@@ -48,7 +48,7 @@ def _python(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def point_at(label: Label, agent: AgentLike, env: EnvLike, steps: int | None) -> Point:
+def point_at(label: Label, agent: AgentLike, env: EnvLike, steps: Any) -> Point:
     agent, env = agent_at(label, agent), env_at(label, env)
     return Point(label, agent, env, plan(agent, env, label.get("steps", steps)))
 

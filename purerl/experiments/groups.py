@@ -54,7 +54,7 @@ class Group:
         """Settle on the widest layout that fits.
 
         A resumed sweep keeps its `earlier_width`, so that each device does the same arithmetic
-        as before, however many devices there now are.
+        as before, also where their number has changed.
         """
         if earlier_width and earlier_width * self.least <= self.free:
             width, room = earlier_width, self.free
@@ -68,6 +68,13 @@ class Group:
             needed = memory.needed_by(self.advance) + width * self._host_copy
             if width == 1 and needed > self.free:
                 raise self._too_large(needed)
+            if self.job.options.eval_episodes:
+                scoring = memory.needed_by(self.score) + width * size_in_bytes(
+                    self.state.experience
+                )
+                if width == 1 and scoring > self.free:
+                    raise memory.refusal(scoring, self.free, "eval_episodes")
+                needed = max(needed, scoring)
             (fitting,) = Hosts(self.devices).least(min(int(width * room / needed), width))
             if width in (1, fitting):
                 return

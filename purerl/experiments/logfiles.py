@@ -13,7 +13,7 @@ from purerl.experiments.checkpoints import replacing
 from purerl.experiments.job import Job, Row
 from purerl.experiments.loggers import Logger, RunInfo
 from purerl.experiments.records import Record
-from purerl.experiments.text import cell, label_text
+from purerl.experiments.text import cell, column, label_text
 from purerl.experiments.wave import EVALUATED
 
 Guard = Callable[[], AbstractContextManager[None]]
@@ -39,7 +39,8 @@ class CsvFiles(Logger):
             self._tables[folder / "evaluations.csv"] = list(EVALUATED)
         self._waiting: dict[Path, list[list[Any]]] = {path: [] for path in self._tables}
 
-        where = [] if job.seeds is None else ["point", "seed", *self._swept]
+        headings = [column(name, metrics) for name in self._swept]
+        where = [] if job.seeds is None else ["point", "seed", *headings]
         for path, names in self._tables.items():
             with replacing(path) as partial:
                 _write_rows(partial, "w", [[cell(x) for x in (*where, "steps", *names)]])

@@ -30,7 +30,7 @@ _POINT_KEYS = {"label", "settings", "budget", "code"}
 def manifest_of(job: Job, devices: Devices) -> Manifest:
     call = {**_plain_key(job.key), "seeds": job.seeds}
     call |= {name: getattr(job.options, name) for name in RESULT_OPTIONS}
-    if job.seeds is None:  # a split run has a random stream for each device
+    if job.seeds is None and len(devices) > 1:  # a split run has a random stream for each device
         call["devices"] = len(devices)
     for name in ("from_state", "from_weights"):
         if getattr(job.options, name) is not None:

@@ -62,6 +62,10 @@ def too_large(point: Point, state: State, needed: int, free: int) -> UsageError:
         (needed - 2 * least_needed(point, state), batch),
     ]
     lower = " or ".join(f"{name}={settings[name]}" for name in max(causes)[1] if name in settings)
+    return refusal(needed, free, lower)
+
+
+def refusal(needed: int, free: int, lower: str) -> UsageError:
     return UsageError(
         f"one run needs {in_units(needed)} of memory, and {in_units(free)} is free; lower {lower}"
     )

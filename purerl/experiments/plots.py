@@ -1,7 +1,6 @@
 """Learning curves with intervals, and how the score depends on one or two settings."""
 
 import io
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -155,7 +154,7 @@ def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
 
 def _are_numbers(values: Sequence[Any]) -> bool:
     return all(
-        isinstance(x, numbers.Real) and not isinstance(x, bool) and np.isfinite(x) for x in values
+        isinstance(x, int | float) and not isinstance(x, bool) and np.isfinite(x) for x in values
     )
 
 

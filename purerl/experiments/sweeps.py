@@ -19,6 +19,7 @@ from purerl.experiments.statistics import (
     summarize,
 )
 from purerl.experiments.text import (
+    column,
     html_table,
     label_text,
     printable,
@@ -121,7 +122,8 @@ class Sweep:
         import pandas as pd
 
         rows = zip(self.points, self.statistics(metric, confidence), strict=True)
-        return pd.DataFrame([{**label, **row} for label, row in rows]).rename_axis("point")
+        table = [{**{column(k, row): x for k, x in label.items()}, **row} for label, row in rows]
+        return pd.DataFrame(table).rename_axis("point")
 
     def statistics(
         self, metric: str | None = None, confidence: float = 0.95
@@ -153,7 +155,7 @@ class Sweep:
     def divergences(self) -> list[str]:
         """For each run that diverged: when, and in which metrics."""
         lines = []
-        for point, seed in np.argwhere(self.diverged):
+        for point, seed in np.argwhere(self.diverged).tolist():
             record = self._records[point * self.seeds + seed]
             line = ", ".join(
                 filter(None, [label_text(self.points[point]), f"seed {seed} diverged"])
@@ -174,7 +176,7 @@ class Sweep:
 
         point, seed, _ = np.indices(self.metrics["steps"].shape).reshape(3, -1)
         labels = pd.DataFrame(self.points).drop(columns="steps", errors="ignore")
-        columns = {name: labels[name].to_numpy()[point] for name in labels}
+        columns = {column(name, self.metrics): labels[name].to_numpy()[point] for name in labels}
         columns |= {name: values.ravel() for name, values in self.metrics.items()}
         diverged = self.diverged[point, seed]
         return pd.DataFrame({"point": point, "seed": seed, **columns, "diverged": diverged})

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from purerl.experiments.descriptions import plain
@@ -11,7 +11,7 @@ from purerl.experiments.descriptions import plain
 def value_text(value: Any) -> str:
     value = plain(value)
     if isinstance(value, float):
-        return f"{value:.4g}"
+        return f"{value:.6g}"
     if isinstance(value, list):
         return "x".join(map(value_text, value)) or "()"
     if isinstance(value, dict):
@@ -34,6 +34,12 @@ def cell(value: Any) -> Any:
         return value
     text = value_text(value)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def column(swept: str, others: Container[str]) -> str:
+    """The heading of a swept setting. `kl_weight`, for one, is a metric too."""
+    taken = swept in others or swept in ("point", "seed", "diverged")
+    return f"swept/{swept}" if taken else swept
 
 
 def score_text(score: float) -> str:

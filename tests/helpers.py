@@ -29,6 +29,7 @@ _SMALL = {
     "batch_size": 16,
     "warmup_steps": 32,
     "updates_per_iteration": 1,
+    "epsilon_decay_fraction": 0.5,
 }
 
 

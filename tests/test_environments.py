@@ -13,6 +13,7 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper, Sticky
 
 import purerl as rl
 from purerl.envs import env_ids
+from purerl.pytrees import is_traced
 from purerl.spaces import draw_noise, uniform_action
 from purerl.testing import Cue, Steady
 from tests.helpers import KEY, assert_close, assert_same, small
@@ -29,6 +30,8 @@ def test_every_environment_trains_and_evaluates(name):
 
     shapes = jax.eval_shape(scores, KEY)
     assert [(x.shape, x.dtype) for x in shapes] == [((3,), np.float32), ((5,), np.float32)]
+    # It was made inside a trace, and is kept for later calls.
+    assert not any(map(is_traced, jax.tree.leaves(rl.make_env(name))))
 
 
 @pytest.mark.parametrize(

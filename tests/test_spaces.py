@@ -1,6 +1,6 @@
 """Dict, image and integer observations; multi-discrete actions; action masks."""
 
-import dataclasses
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from gymnax.environments import spaces
 import purerl as rl
 from purerl.agents import AGENTS
 from purerl.envs.gymnax_spaces import action_space
+from purerl.pytrees import repeat
 from purerl.testing import Cue
 from tests.helpers import CONTINUOUS_ONLY, DISCRETE_ONLY, KEY, assert_close, assert_same, small
 
@@ -34,7 +35,7 @@ class Cluttered(Cue):
     def score(self, state, action):
         """The masked action would be by far the best."""
         plain = super().score(state, action)
-        return plain if self.continuous else plain + 1000 * (action == 1 - state.cue)
+        return plain if self.continuous else plain + 1e6 * (action == 1 - state.cue)
 
 
 class TwoChoices(Cue):
@@ -78,16 +79,29 @@ def test_policy_gradient_agents_take_multi_discrete_actions_and_the_others_say_s
             traces(small(name), TWO_CHOICES)
 
 
+def raise_first_action(path, x):
+    names = [part.key for part in path]
+    is_bias = names[:2] == ["critic", "head"] and names[-1] == "bias"
+    return x + np.float32([1e4, 0, 0]) if is_bias else x
+
+
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
 def test_a_masked_action_is_never_taken_and_the_rest_is_learned(name):
     options = {"torso": rl.networks.CNN((2,), hidden_sizes=(16,))} if name == "ppo" else {}
     run = rl.train(KEY, small(name, gamma=0.5, **options), CLUTTERED[False], 4000, log_points=1)
     assert not run.diverged
-    # One masked action in all these 800 episodes would add 1.25 to the mean.
+    # One masked action in all these 800 episodes would add 1,250 to the mean.
     assert run.metrics["episode_return"] <= 5
     assert_same(rl.evaluate(KEY, run.policy, run.env, 16).returns, 5)
-    if name == "dqn":  # nor does its value, which is never trained, enter a target
-        assert_close(run.metrics["q"] * run.policy.reward_scale, 1.75, atol=0.5)
+
+    # Nor does its value, which is never trained, enter that of a state.
+    if name != "ppo":
+        params = jax.tree.map_with_path(raise_first_action, jax.device_get(run.params))
+        obs, _ = run.env.reset(KEY)
+        obs = {**obs, "action_mask": np.array([[False, True, True], [True, False, False]])}
+        obs = {k: x if k == "action_mask" else repeat(x, 2) for k, x in obs.items()}
+        masked, allowed = jax.jit(rl.Policy.value)(replace(run.policy, params=params), obs)
+        assert masked < 10 < 100 < allowed
 
 
 def test_the_final_observation_is_processed_like_any_other():
@@ -98,7 +112,7 @@ def test_the_final_observation_is_processed_like_any_other():
     assert_same(batch.next_obs["nested"]["vector"][:, 1] == 5, batch.truncated)
     assert batch.truncated.any()
     assert np.take_along_axis(np.asarray(out.mask), np.asarray(batch.action)[:, None], 1).all()
-    assert_close(batch.next_value, dataclasses.replace(out, obs=batch.next_obs).value)
+    assert_close(batch.next_value, replace(out, obs=batch.next_obs).value)
 
 
 def test_networks_get_floats_with_labels_one_hot_and_no_mask():

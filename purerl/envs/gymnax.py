@@ -110,7 +110,7 @@ def adapt(
         params = _set_limit(params, limit)
         actions = action_space(env.action_space(params))
         declared = env.observation_space(params)
-    params = jax.tree.map(_typed, _set_limit(params, None))
+        params = jax.tree.map(_typed, _set_limit(params, None))
     obs, state = _start.eval_shape(env, limit, params)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)

@@ -51,7 +51,10 @@ def evaluate(
 
 
 def _shapes(task: Tree) -> str:
-    observed = ", ".join(str(field.shape) for field in task.observations.fields)
+    observed = ", ".join(
+        f"Discrete({field.categories})" if field.categories else str(field.shape)
+        for field in task.observations.fields
+    )
     actions = f"{type(task.actions).__name__}{task.actions.noise_shape}"
     return f"observations {observed} and actions {actions}"
 

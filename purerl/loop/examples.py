@@ -56,4 +56,6 @@ def fresh_batch(
     if iterations > 1:
         state = jax.lax.fori_loop(0, iterations - 1, lambda i, state: roll_out(i, state)[0], state)
     state, steps = roll_out(last, state)
-    return next_batch(jax.random.split(keys[-1]), state, steps, agent, context_at(last, state, agent, env))
+    return next_batch(
+        jax.random.split(keys[-1]), state, steps, agent, context_at(last, state, agent, env)
+    )

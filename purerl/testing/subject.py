@@ -23,6 +23,7 @@ from purerl.testing.probe import EPISODE_STEPS, probed
 BATCH = 3
 SOLO_LOG_POINTS = 2
 _UPDATES = 6
+_SAMPLES = 100
 
 
 class Trial(NamedTuple):
@@ -97,13 +98,14 @@ class Subject:
         return train(key, agent.replace(), env, self.steps, 2 * self.iterations)
 
     def _iterations_to_wait(self) -> int:
-        """Until an episode has ended, and replay has begun."""
+        """Until an episode has ended, and replay is all but sure to have sampled its end."""
         experience = self.agent.algorithm.experience
         length = self.steps_per_iteration // self.agent.shared.num_envs
         if not isinstance(experience, Replay):
             return EPISODE_STEPS // length
         warmup = math.ceil((experience.warmup_steps or 0) / self.steps_per_iteration)
-        return max(warmup, math.ceil((EPISODE_STEPS + experience.window) / length))
+        filling = math.ceil((EPISODE_STEPS + experience.window) / length)
+        return max(warmup, filling) + max(_SAMPLES // experience.batch_size - _UPDATES, 0)
 
 
 def distance(a: Tree, b: Tree) -> float:

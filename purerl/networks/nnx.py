@@ -32,7 +32,9 @@ class _FromNNX(nn.Module):
         from flax import nnx
 
         def split(key: Array | int) -> Any:
-            by_name = "rngs" in inspect.signature(self.constructor).parameters
+            # An NNX class shows its metaclass's signature, (*args, **kwargs).
+            parameters = inspect.signature(self.constructor).parameters.values()
+            by_name = any(p.name == "rngs" or p.kind is p.VAR_KEYWORD for p in parameters)
             rngs = nnx.Rngs(key)
             module = self.constructor(rngs=rngs) if by_name else self.constructor(rngs)
             return nnx.split(module, nnx.Param, ...)

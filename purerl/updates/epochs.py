@@ -107,7 +107,8 @@ def permutations(key: Array, count: int, size: int) -> Array:
     """
     rows = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
     columns = size // rows
-    keys = jax.random.bits(key, (6, count, 1), jnp.uint32)
+    rounds = 3 if rows**2 >= columns else 12  # a thin grid mixes slowly
+    keys = jax.random.bits(key, (2 * rounds, count, 1), jnp.uint32)
     row, column = jnp.divmod(jnp.arange(size, dtype=jnp.uint32), columns)
     for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
         column = (column + _hash(row ^ column_key) % columns) % columns

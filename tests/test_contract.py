@@ -42,7 +42,7 @@ def test_a_rate_of_zero_never_moves_and_its_neighbour_matches_the_solo_run(subje
     for group in ["critic"] if subject.agent.name == "trpo" else start:
         assert distance(stopped.params[group], start[group]) < 1e-6
         assert distance(moving.params[group], start[group]) > 1e-3
-    assert subject.gap_from_solo(moving.params) < 0.02
+    assert subject.gap_from_solo(moving.params) < subject.rounding_gap < 0.5
 
 
 def other_values(name):

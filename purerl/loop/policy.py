@@ -115,7 +115,7 @@ def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: 
         return jnp.broadcast_to(x, leading + start.shape).reshape(-1, *start.shape)
 
     initial = policy.initial_memory()
-    if jax.tree.structure(memory) != jax.tree.structure(initial):
+    if len({jax.tree.structure(x) for x in (memory, initial)}) > 1:
         raise UsageError("memory must come from policy.initial_memory() or from policy.step")
     memory = jax.tree.map(as_batch, initial, memory)
     return Outputs(policy._model, policy.params, obs, memory)

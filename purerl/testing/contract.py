@@ -24,10 +24,6 @@ from purerl.spaces import Box
 from purerl.testing.probe import EPISODE_STEPS, altered
 from purerl.testing.subject import Subject, distance
 
-# Between two programs, as a share of how far training moved the weights. Optimisers that divide
-# by the gradient's size, and conjugate gradients, make much of a rounding error.
-_ROUNDING = 0.02
-
 
 class BrokenPromise(AssertionError):
     """An agent failed a check. The message names the promise."""
@@ -134,7 +130,10 @@ def watching_changes_nothing(subject: Subject) -> None:
     again = subject.alone(subject.trial())
     _require(distance(subject.solo.params, again.params) == 0, "the same call gave other weights")
     gap = subject.gap_from_solo(subject.stepwise(subject.trial(), subject.iterations).params)
-    _require(gap < _ROUNDING, f"`advance` and `train` part by {gap:.1%} of the weights' change")
+    _require(
+        gap < subject.rounding_gap,
+        f"`advance` and `train` part by {gap:.1%} of the weights' change",
+    )
 
 
 def traced_settings(subject: Subject) -> None:
@@ -163,7 +162,10 @@ def independent_runs(subject: Subject) -> None:
     _require(not first.diverged, "it diverged, so there is nothing to compare")
     _require(distance(first.params, other.params) > 0, "two keys gave the same weights")
     gap = max(subject.gap_from_solo(run.params) for run in (first, last))
-    _require(gap < _ROUNDING, f"batched and solo runs part by {gap:.1%} of the weights' change")
+    _require(
+        gap < subject.rounding_gap,
+        f"batched and solo runs part by {gap:.1%} of the weights' change",
+    )
     doomed = subject.trial(1, reward_added=np.nan)
     beside, diverged, _ = subject.together([mine, doomed, mine])
     _require(diverged.diverged, "a run with NaN rewards is not flagged as diverged")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -82,12 +82,21 @@ class Subject:
     def long_run(self) -> Any:
         """The program of a run of 10^9 iterations, lowered and never compiled."""
         steps = 10**9 * self.steps_per_iteration
-        return jax.jit(lambda *trial: train(*trial, steps, SOLO_LOG_POINTS)).lower(*self.trial())
+        return jax.jit(partial(train, steps=steps, log_points=SOLO_LOG_POINTS)).lower(*self.trial())
 
     def gap_from_solo(self, params: Tree) -> float:
         """How far weights are from the solo run's, as a share of how far training moved those."""
         moved = distance(self.solo.params, self.start(self.trial()).params)
         return distance(self.solo.params, params) / max(moved, 1e-4)
+
+    @cached_property
+    def rounding_gap(self) -> float:
+        """The largest `gap_from_solo` that rounding explains.
+
+        Agents differ: conjugate gradients can turn the last bit of the rewards into 10%.
+        """
+        nudged = [self.alone(self.trial(reward_share=1 + bits * 2**-23)) for bits in (1, 2, 3, 4)]
+        return 0.02 + 2 * max(self.gap_from_solo(run.params) for run in nudged)
 
     def _counted_train(self, key: Array, agent: Agent, env: Env) -> Run:
         self.traces += 1

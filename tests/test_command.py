@@ -123,6 +123,12 @@ def test_resume_finishes_what_python_began(purerl, tmp_path):
     assert_same_sweep(rl.load(tmp_path), sweep())
 
 
+def test_resume_scores_a_run_that_python_did_not_evaluate(purerl, tmp_path):
+    run = fit(out=tmp_path, eval_every=None, eval_episodes=None)
+    expected = rl.evaluate(jax.random.key(0), run.policy, ENV).returns.mean()
+    assert purerl("resume --json", tmp_path)["eval_return"] == [expected]
+
+
 def test_own_code_is_named_on_the_command_line_and_never_by_a_folder(purerl, tmp_path):
     env = "purerl.testing.envs:Cue"
     first = purerl(
@@ -167,7 +173,7 @@ def test_a_grid_takes_lists_and_whole_agents(planned):
         "hidden_sizes": [(8, 8), (4, 4), (2,)],
         "clip": [0.1, None],
     }
-    found, seeds, _ = planned("sweep ppo CartPole-v1 --grid agent=ppo,dqn gamma=0.5,0.6 --seeds 2")
+    found, seeds, _ = planned("sweep --grid agent=ppo,dqn gamma=0.5,0.6 ppo CartPole-v1 --seeds 2")
     assert [(x["agent"], x["gamma"]) for x in found] == [
         ("ppo", 0.5),
         ("ppo", 0.6),
@@ -221,6 +227,9 @@ def test_flags_win_over_a_config_and_that_over_tuned_settings(planned, monkeypat
         ("train dqn CartPole-v1 --warmup-steps 900 --steps 500", "longer than the budget"),
         ("train dqn CartPole-v1 --buffer-size 1e12", "TB of memory.*lower buffer_size"),
         ("train dqn CartPole-v1 --buffer-size 1e12 --batch-size 1e11", "TB of memory"),
+        ("train ppo CartPole-v1 --torso {type='gru',size=0}", "size must be a whole number"),
+        ("train ppo CartPole-v1 --seeds 1e12", "lower seeds or log_points"),
+        ("sweep ppo CartPole-v1 --grid seed=1,2", "--seeds K"),
         ("sweep ppo CartPole-v1", "needs --grid"),
         ("sweep ppo CartPole-v1 --grid gamma", "NAME=A,B"),
         ("sweep ppo CartPole-v1 --grid gama=0.5,0.9", "did you mean 'gamma'"),

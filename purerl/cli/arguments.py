@@ -94,6 +94,10 @@ def _split_off_settings(
         name, equals, text = word.partition("=")
         if not word.startswith("--"):
             known.append(word)
+        elif name == "--grid" and name in flags:
+            known += [word] if equals else [name, *([rest.pop(0)] if rest else [])]
+            while rest and "=" in rest[0] and not rest[0].startswith("-"):
+                known += [name, rest.pop(0)]
         elif (spelled := name.replace("_", "-")) in flags:
             if not equals and flags[spelled] and rest and values.number(rest[0]) is not None:
                 equals, text = "=", rest.pop(0)  # argparse would take -1e3 for a flag
@@ -163,7 +167,7 @@ def _training_flags(sub: _Parser, sweeping: bool) -> None:
     sub.add_argument("--usage", action="help", help=argparse.SUPPRESS)
     if sweeping:
         meaning = "values of one setting; repeat it for all their combinations"
-        sub.add_argument("--grid", action="extend", nargs="+", metavar="NAME=A,B", help=meaning)
+        sub.add_argument("--grid", action="append", metavar="NAME=A,B", help=meaning)
     sub.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     sub.add_argument("--out", metavar="DIR", help="save here; the same command resumes from it")
     for name, (metavar, meaning) in CONFIG_FLAGS.items():

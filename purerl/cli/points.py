@@ -27,6 +27,8 @@ _OTHER_NAMES += ["json", "progress", "wandb", "settings", "env_params", "losses"
 
 
 def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
+    for name in (label.keys() & set(_OTHER_NAMES)) - {"agent", "env", "steps"}:
+        raise UsageError(f"{name} is for the whole sweep, and cannot vary; --seeds K gives K seeds")
     given = {**config, **label}
     for name in ("agent", "env"):
         if not isinstance(given.get(name), str):

@@ -16,6 +16,7 @@ from purerl.experiments.checkpoints import replacing
 from purerl.experiments.descriptions import plain
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.text import cell, column, label_text, printable, score_text, text_table
+from purerl.loop import evaluate
 
 _MAX_LISTED = 10
 
@@ -52,7 +53,8 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
         warn(f"some evaluation episodes never ended, and were stopped (mean length {longest:,.0f})")
     swept = any(runs.points)
     if as_json:
-        per_seed = {metric: scores.astype(np.float32), "diverged": runs.diverged}
+        scores = scores if evaluated else np.where(runs.diverged, np.nan, _evaluated_now(runs))
+        per_seed = {"eval_return": scores.astype(np.float32), "diverged": runs.diverged}
         result = {
             "title": runs.title,
             "steps": runs.steps,
@@ -82,6 +84,15 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
         print(scores_text(name, scores[0], runs.statistics()[0]))
     if out is not None:
         print(f"saved in {out}" + "".join(f"\n  {path}" for path in files))
+
+
+def _evaluated_now(runs: Sweep) -> np.ndarray:
+    """For a folder that was begun in Python, with no evaluation."""
+    scores = np.empty(runs.finished.shape)
+    for index in np.ndindex(scores.shape):
+        run = runs.run(*index)
+        scores[index] = evaluate(jax.random.key(0), run.policy, run.env).returns.mean()
+    return scores
 
 
 def scores_text(name: str, scores: np.ndarray, statistics: dict[str, Any]) -> str:

@@ -31,8 +31,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
     runs: Iterable[Any] = [result]
     if isinstance(result, Sweep):
         point = _point(result, arguments)
-        label, started = result.points[point], np.flatnonzero(result.steps_by_run[point]).tolist()
-        runs = (result.run(point, seed) for seed in started)
+        label, seeds = result.points[point], np.flatnonzero(result.steps_by_run[point]).tolist()
+        runs = (result.run(point, seed) for seed in seeds)
     scores: list[np.float32] = []
     steps = []
     for run in runs:
@@ -89,10 +89,13 @@ def _load(arguments: argparse.Namespace) -> tuple[Any, jax.Array]:
     agent = arguments.agent and own_object(arguments.agent)
     env = arguments.env and own_env(arguments.env)
     try:
-        return load(arguments.folder, agent, env), jax.random.key(seed)
+        result = load(arguments.folder, agent, env)
     except UsageError as error:
         text = str(error).replace("as agent=", "as --agent MODULE:NAME")
         raise UsageError(text.replace("as env=", "as --env MODULE:NAME")) from None
+    if not isinstance(result, Sweep) and (arguments.point or getattr(arguments, "run", 0)):
+        raise UsageError(f"{arguments.folder} holds one run, so there is no other to choose")
+    return result, jax.random.key(seed)
 
 
 def _point(runs: Sweep, arguments: argparse.Namespace) -> int:

@@ -15,6 +15,8 @@ import optax
 
 from purerl import networks
 from purerl.agents import AGENTS, Agent
+from purerl.agents.rules import Count, Sizes
+from purerl.agents.settings import describe as describe_setting
 from purerl.envs import Env, env_ids, make_env
 from purerl.errors import UsageError, resolve
 from purerl.experiments.fingerprints import array_digest, env_digest
@@ -150,10 +152,21 @@ def from_plain(name: str, value: Any) -> Any:
         fields = {"type": value} if isinstance(value, str) else dict(value)
         torso = _TORSOS[resolve("torso", str(fields.pop("type", "")), _TORSOS)]
         known = [x for x in inspect.signature(torso).parameters if x not in ("parent", "name")]
-        return torso(
-            **{resolve("torso setting", k, known): from_plain(k, x) for k, x in fields.items()}
-        )
+        fields = {resolve("torso setting", key, known): x for key, x in fields.items()}
+        return torso(**{key: _torso_field(key, x) for key, x in fields.items()})
     return tuple(value) if isinstance(value, list) else value
+
+
+def _torso_field(name: str, value: Any) -> Any:
+    if name == "encoder":
+        return from_plain(name, value)
+    rules: dict[str, Any] = {
+        "channels": Sizes(),
+        "size": Count(),
+        "kernel_size": Count(),
+        "stride": Count(),
+    }
+    return (rules.get(name) or describe_setting(name, value).rule)(name, value)
 
 
 def _optimizers() -> list[str]:

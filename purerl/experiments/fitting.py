@@ -16,11 +16,14 @@ from purerl.experiments.driver import execute
 from purerl.experiments.grids import AgentLike, Grid, labels_of, point_at
 from purerl.experiments.job import Job, Point
 from purerl.experiments.loading import load
+from purerl.experiments.memory import free_on_host
 from purerl.experiments.options import Options
 from purerl.experiments.results import FittedRun
 from purerl.experiments.sweeps import Sweep
 from purerl.loop.state import as_key, plan
 from purerl.pytrees import is_traced
+
+_BYTES_PER_ROW = 200  # a dozen metrics, with their running sums
 
 
 def fit(key: jax.Array, agent: Agent, env: EnvLike, steps: int, **options: Any) -> FittedRun:
@@ -85,6 +88,10 @@ def run_points(
 ) -> Sweep:
     if any(map(is_traced, jax.tree.leaves((key, [(x.agent, x.env) for x in points])))):
         raise UsageError("fit and sweep run on the host; under jit or vmap, use train")
+    if (rows := len(points) * (seeds or 1) * options.log_points) * _BYTES_PER_ROW > free_on_host():
+        raise UsageError(
+            f"{rows:,} rows of metrics do not fit in memory; lower seeds or log_points"
+        )
     source: Any = None
     if options.from_state is not None:
         earlier = _loaded("from_state", options.from_state)

@@ -138,7 +138,7 @@ def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
         legend.append(
             (
                 line,
-                f"{len(drawn) - colored} others" + f" ({diverged} runs diverged)" * bool(diverged),
+                f"{len(drawn) - colored} others" + f" (diverged runs: {diverged})" * bool(diverged),
             )
         )
     if legend := [(line, _literal(label)) for line, label in legend if label]:
@@ -185,8 +185,9 @@ def _draw_sensitivity(axes: Any, points: Any, rows: Any, names: list[str], score
         axes.set_xticks([], minor=True)
     for at, row in zip(x, rows, strict=True):
         if row["diverged"]:
-            where = {"transform": axes.get_xaxis_transform(), "ha": "center", "rotation": 90}
-            axes.text(at, 0.1, f"{row['diverged']} diverged", color="C3", fontsize="small", **where)
+            where = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+            style = {"color": "C3", "fontsize": "small", "rotation": 90}
+            axes.annotate(f"{row['diverged']} diverged", (at, 0.05), (7, 0), **where, **style)
     axes.update_datalim([(x.min(), 0), (x.max(), 0)], updatey=False)
     axes.margins(x=0.1)
     axes.set(xlabel=_literal(names[0]), ylabel=score)

@@ -14,7 +14,7 @@ from purerl.errors import UsageError
 from purerl.experience import Episodes, Fresh, Replay
 from purerl.networks.models import actor_critic
 from purerl.pytrees import Scalar
-from purerl.updates import Epochs, Term, TrustRegion, term
+from purerl.updates import Epochs, FastCritic, Term, TrustRegion, term
 
 _ENTROPY = {"entropy": term(terms.entropy)}
 _ENTROPY_AND_KL = {**_ENTROPY, "kl": term(terms.kl)}
@@ -48,12 +48,13 @@ def reinforce(
     )
 
 
-@algorithm(learning_rate=1e-3, num_envs=16)
+@algorithm(learning_rate=1e-3, learning_rate_decay=1.0, num_envs=16)
 def qac(
     shared: Shared,
     *,
     rollout_length: int = 16,
-    gae_lambda: Scalar = 0.8,
+    gae_lambda: Scalar = 0.9,
+    epochs: int = 8,
     entropy_weight: Scalar = 0.01,
     value_weight: Scalar = 0.5,
     normalize_advantages: bool = True,
@@ -61,7 +62,8 @@ def qac(
 ) -> Algorithm:
     """Q actor-critic: a critic Q(s, a), learned by SARSA(lambda), takes the return's place.
 
-    `gae_lambda=0` gives one-step SARSA.
+    `gae_lambda=0` gives one-step SARSA. The actor sees rewards only through the critic, so the
+    critic takes `epochs` steps for each of the actor's.
     """
     return Algorithm(
         model=_model(shared, False, initial_std, critic="q"),
@@ -71,7 +73,9 @@ def qac(
             **_losses(term(terms.score), entropy_weight, None),
             "value": term(terms.action_value, weight=value_weight, on="critic"),
         },
-        learner=PolicyGradient(Epochs(), normalize_advantages, action_values=True),
+        learner=PolicyGradient(
+            FastCritic(Epochs(epochs)), normalize_advantages, action_values=True
+        ),
         diagnostics=_ENTROPY,
     )
 
@@ -83,7 +87,7 @@ def a2c(
     rollout_length: int = 16,
     advantage: str = "gae",
     n_step: int = 5,
-    gae_lambda: Scalar = 0.95,
+    gae_lambda: Scalar = 0.9,
     entropy_weight: Scalar = 0.01,
     value_weight: Scalar = 0.5,
     normalize_advantages: bool = True,
@@ -109,7 +113,7 @@ def a2c(
     )
 
 
-@algorithm(learning_rate=1e-3, learning_rate_decay=1.0, num_envs=16)
+@algorithm(learning_rate=2e-3, learning_rate_decay=1.0, num_envs=16)
 def off_policy_a2c(
     shared: Shared,
     *,
@@ -122,9 +126,9 @@ def off_policy_a2c(
     warmup_steps: int | None = None,
     updates_per_iteration: int = 1,
     gae_lambda: Scalar = 0.95,
-    entropy_weight: Scalar = 0.01,
+    entropy_weight: Scalar = 0.0,
     value_weight: Scalar = 0.5,
-    normalize_advantages: bool = True,
+    normalize_advantages: bool = False,
     shared_torso: bool = False,
     initial_std: Scalar = 0.6,
 ) -> Algorithm:
@@ -200,7 +204,7 @@ def ppo(
     clip: Scalar = 0.2,
     value_clip: Scalar | None = None,
     target_kl: Scalar | None = None,
-    entropy_weight: Scalar = 0.01,
+    entropy_weight: Scalar = 0.003,
     value_weight: Scalar = 0.5,
     normalize_advantages: bool = True,
     shared_torso: bool = False,
@@ -234,7 +238,7 @@ def ppo_kl(
     desired_kl: Scalar | None = 0.01,
     value_clip: Scalar | None = None,
     target_kl: Scalar | None = None,
-    entropy_weight: Scalar = 0.01,
+    entropy_weight: Scalar = 0.003,
     value_weight: Scalar = 0.5,
     normalize_advantages: bool = True,
     shared_torso: bool = False,

@@ -10,6 +10,8 @@ from purerl.networks.dense import Dense
 
 # A policy starts out nearly uniform, or nearly centred.
 _POLICY_GAIN = 0.01
+# Actions can differ in value by a thousandth of a normalised return: noise at the start hides that.
+_VALUE_GAIN = 0.1
 
 
 class Logits(nn.Module):
@@ -46,7 +48,7 @@ class MeanAndStd(nn.Module):
 class Value(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        return Dense(1)(features)[:, 0]
+        return Dense(1, _VALUE_GAIN)(features)[:, 0]
 
 
 class ActionValues(nn.Module):
@@ -57,7 +59,7 @@ class ActionValues(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        output = Dense(self.actions + self.dueling)(features)
+        output = Dense(self.actions + self.dueling, _VALUE_GAIN)(features)
         if not self.dueling:
             return output
         value, advantage = output[:, :1], output[:, 1:]

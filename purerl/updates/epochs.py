@@ -94,6 +94,20 @@ class Epochs:
         return (chosen + units * jnp.arange(length)[:, None]).reshape(len(chosen), -1)
 
 
+@dataclass(frozen=True)
+class FastCritic:
+    """One step of the actor, and `critic` epochs, so that the critic keeps up with the policy."""
+
+    critic: Epochs
+
+    def __call__(
+        self, key: Array, learning: Learning, batch: Batch, context: Context
+    ) -> tuple[Learning, Metrics]:
+        learning, actor_metrics = context.gradient_step(learning, batch, "actor")
+        learning, critic_metrics = self.critic(key, learning, batch, context, ["critic"])
+        return learning, {**actor_metrics, **critic_metrics}
+
+
 def _rows(array: Array, indices: Array) -> Array:
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -41,7 +41,7 @@ class Optimizer:
         return restore(optax.apply_updates(weights, updates)), state, norm
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        made = optax.adam(self.rate, eps=1e-5) if self.factory is None else self.factory(self.rate)
+        made = optax.adam(self.rate, eps=1e-6) if self.factory is None else self.factory(self.rate)
         if not hasattr(made, "update"):
             raise UsageError(f"optimizer must return an Optax transformation, got {made!r}")
         return optax.with_extra_args_support(made)

@@ -1,0 +1,63 @@
+"""Whether each agent learns with its default settings: a classic task, and the tiny ones.
+
+Each cell is the greedy policy's mean return, as the median over seeds with its range.
+"""
+
+import argparse
+import sys
+
+import jax
+import numpy as np
+
+import purerl as rl
+from benchmarks.tiny_tasks import CashOut, FarOptimum
+from purerl.agents import AGENTS
+
+DISCRETE_ONLY = {"dqn", "pqn"}
+CONTINUOUS_ONLY = {"ddpg", "td3"}
+REPLAY = {"dqn", "ddpg", "td3", "sac"}
+
+
+def tasks(name):
+    """(column, environment, steps, seeds, whether a run's score shows learning)."""
+    tiny_steps = 10_000 if name in REPLAY else 200_000
+    if name in CONTINUOUS_ONLY | {"sac"}:
+        yield "Pendulum-v1", "Pendulum-v1", 10_000, 8, lambda score: score > -400
+    else:
+        steps = {"dqn": 50_000, "ppo": 100_000, "ppo_kl": 100_000, "trpo": 100_000}
+        yield "CartPole-v1", "CartPole-v1", steps.get(name, 250_000), 8, lambda score: score > 200
+    if name != "reinforce":
+        yield "cash out", CashOut(name in CONTINUOUS_ONLY), tiny_steps, 4, lambda score: score == 5
+    if name not in DISCRETE_ONLY:
+        yield "far optimum", FarOptimum(), tiny_steps // 2, 4, lambda score: score > -0.02
+
+
+def scores(key, agent, env, steps, seeds):
+    def score(key):
+        train_key, evaluation_key = jax.random.split(key)
+        run = rl.train(train_key, agent, env, steps=steps, log_points=1)
+        return rl.evaluate(evaluation_key, run.policy, env).returns.mean()
+
+    # One after another: on a CPU that is as quick as a batch, and compiles sooner.
+    return np.asarray(jax.lax.map(score, jax.random.split(key, seeds)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agents", nargs="*", default=list(AGENTS))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    print("| Agent | Task | Steps | Median (range) | Seeds that learned |\n|---|---|---|---|---|")
+    failed = False
+    for name in options.agents:
+        for task, env, steps, seeds, learned in tasks(name):
+            found = scores(jax.random.key(options.seed), AGENTS[name](), env, steps, seeds)
+            spread = f"{np.median(found):.3g} ({found.min():.3g} to {found.max():.3g})"
+            count = f"{learned(found).sum()} of {seeds}"
+            print(f"| `{name}` | {task} | {steps:,} | {spread} | {count} |", flush=True)
+            failed |= not learned(np.median(found))
+    sys.exit(int(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -16,26 +17,24 @@ def timed(function, *args):
     return result, time.perf_counter() - start
 
 
-def prepare(function, args):
-    """A function that runs once and gives steps per second, and the wait before it could run."""
-    lowered, tracing = timed(jax.jit(function).lower, *args)
-    compiled, compiling = timed(lowered.compile)
-    timed(compiled, *args)
-
-    def speed():
-        (steps, _), seconds = timed(compiled, *args)
-        return np.sum(np.asarray(steps), dtype=np.int64) / seconds
-
-    return speed, f"{tracing:.1f} + {compiling:.1f}"
+def speed(compiled, args):
+    (steps, _), seconds = timed(compiled, *args)
+    return np.sum(np.asarray(steps), dtype=np.int64) / seconds
 
 
 def compare(work, pairs):
-    (ours, our_wait), (peer, peer_wait) = (prepare(*side(work)) for side in PROGRAMS.values())
-    speeds = np.array([(ours(), peer()) for _ in range(pairs)])
+    programs = [side(work) for side in PROGRAMS.values()]
+    traced = [timed(jax.jit(function).lower, *args) for function, args in programs]
+    # Beside an accelerator the host has cores to spare, so both sides compile at once.
+    with ThreadPoolExecutor(1 if jax.default_backend() == "cpu" else 2) as threads:
+        compiled = list(threads.map(lambda lowered: timed(lowered[0].compile), traced))
+    sides = [(program, args) for (program, _), (_, args) in zip(compiled, programs, strict=True)]
+    speeds = np.array([[speed(*side) for side in sides] for _ in range(1 + pairs)])[1:]
     ratios = speeds[:, 0] / speeds[:, 1]
     ratio = statistics.median(ratios)
     cells = [f"{float(f'{speed:.3g}'):,.0f}" for speed in np.median(speeds, 0)]
-    cells += [f"{ratio:.2f} ({ratios.min():.2f} to {ratios.max():.2f})", our_wait, peer_wait]
+    cells += [f"{ratio:.2f} ({ratios.min():.2f} to {ratios.max():.2f})"]
+    cells += [f"{a[1]:.1f} + {b[1]:.1f}" for a, b in zip(traced, compiled, strict=True)]
     return ratio, cells
 
 

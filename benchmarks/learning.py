@@ -20,7 +20,7 @@ REPLAY = {"dqn", "ddpg", "td3", "sac"}
 
 def tasks(name):
     """(column, environment, steps, seeds, whether a run's score shows learning)."""
-    tiny_steps = 10_000 if name in REPLAY else 200_000
+    tiny_steps = 10_000 if name in REPLAY else 400_000
     if name in CONTINUOUS_ONLY | {"sac"}:
         yield "Pendulum-v1", "Pendulum-v1", 10_000, 8, lambda score: score > -400
     else:
@@ -29,7 +29,7 @@ def tasks(name):
     if name != "reinforce":
         yield "cash out", CashOut(name in CONTINUOUS_ONLY), tiny_steps, 4, lambda score: score == 5
     if name not in DISCRETE_ONLY:
-        yield "far optimum", FarOptimum(), tiny_steps // 2, 4, lambda score: score > -0.02
+        yield "far optimum", FarOptimum(), tiny_steps, 4, lambda score: score > -0.02
 
 
 def scores(key, agent, env, steps, seeds):

@@ -33,7 +33,7 @@ class Workload:
 
 WARMUP_STEPS = 260
 
-_SMALL = Workload("ppo", "CartPole-v1", 200, 4, 128, minibatches=4, activation="tanh")
+_SMALL = Workload("ppo", "CartPole-v1", 150, 4, 128, minibatches=4, activation="tanh")
 _WIDE = Workload("ppo", "CartPole-v1", 10, 1024, 32, minibatches=8, activation="tanh")
 _MINATAR = Workload("ppo", "Breakout-MinAtar", 12, 64, 128, minibatches=8)
 _DQN = Workload("dqn", "CartPole-v1", 1_500, 10, batch_size=128)
@@ -60,7 +60,7 @@ LARGE = {
     "ppo-wide-65536": _WIDE.but(num_envs=65_536),
     "ppo-minatar-4096": _MINATAR.but(num_envs=4096),
     "ppo-minatar-128-seeds": _MINATAR.but(seeds=128, iterations=6),
-    "sac-256-seeds": _SAC.but(seeds=256, iterations=1_000),
+    "sac-256-seeds": _SAC.but(seeds=256, iterations=700),
 }
 WORKLOADS = {**CORE, **SMALL_BUFFER, **UNTUNED, **LARGE}
 SELECTIONS = {"cpu": [*CORE, *SMALL_BUFFER, *UNTUNED], "gpu": [*CORE, "ppo-odd", *LARGE]}

@@ -24,6 +24,7 @@ import numpy as np
 import purerl as rl
 from benchmarks.workloads import WORKLOADS, purerl_agent
 from purerl.experiments.records import flatten, without_keys
+from purerl.experiments.wave import Wave
 
 DQN_SWEEP = (
     "sweep dqn CartPole-v1 --no-tuned --grid learning_rate=3e-4,1e-3 --seeds 2 --steps 40k "
@@ -98,12 +99,15 @@ def overhead(arguments):
     train = jax.jit(lambda key: rl.train(key, agent, env, steps)).lower(key).compile()
     with contextlib.suppress(StopIteration):  # compiles, and stops at the first row
         rl.fit(key, agent, env, steps, callback=lambda row: next(iter(())))
-    ratios = []
+    ratios, chunks, advance = [], [], Wave.advance
+    Wave.advance = lambda wave, count: chunks.append(seconds_of(lambda: advance(wave, count)))
     for _ in range(arguments.pairs):
-        alone = seconds_of(lambda: train(key))
+        chunks.clear()
         with tempfile.TemporaryDirectory() as out:
             driven = seconds_of(lambda out=out: rl.fit(key, agent, env, steps, out=out))
-        print(f"train {alone:.2f} s, fit {driven:.2f} s", flush=True)
+        alone = seconds_of(lambda: train(key))
+        between = f"{driven - sum(chunks):.2f} s of it outside its {len(chunks)} chunks"
+        print(f"train {alone:.2f} s; fit {driven:.2f} s, {between}", flush=True)
         ratios.append(driven / alone)
     print(f"fit takes {statistics.median(ratios):.3f} times as long as train")
 

@@ -201,6 +201,8 @@ def test_edited_code_never_brings_back_the_old_result(tmp_path, monkeypatch):
     def train(code):
         return rl.fit(KEY, **code, steps=160, out=tmp_path)
 
+    cleared = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
     names, code = run_cell(CELL)
     run = train(code)
     before = contents(tmp_path)
@@ -225,13 +227,21 @@ def test_edited_code_never_brings_back_the_old_result(tmp_path, monkeypatch):
     assert rl.load(tmp_path, **edited, check_code=False).steps == 160
 
     # The same function objects, with a global changed: JAX's own caches would not notice.
-    cleared = []
-    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
+    assert not cleared
     names["SCALE"] = 2.0
     with pytest.raises(rl.UsageError, match="the agent's code has changed"):
         train(code)
     assert cleared
     assert contents(tmp_path) == before
+
+    # Also where the old code had been traced with no folder in sight.
+    names, code = run_cell(CELL)
+    jax.eval_shape(lambda: rl.train(KEY, **code, steps=160))
+    cleared.clear()
+    names["SCALE"] = 2.0
+    with pytest.raises(rl.UsageError, match="the agent's code has changed"):
+        train(code)
+    assert cleared
 
 
 @pytest.mark.parametrize(
@@ -314,6 +324,14 @@ def test_a_damaged_newer_or_foreign_folder_is_refused_and_left_alone(copy, spoil
         with pytest.raises(rl.UsageError, match=message):
             call()
     assert contents(copy) == before
+
+
+def test_a_setting_that_is_newer_than_the_folder_counts_as_its_default(finished, copy):
+    _rewrite("run.json", '"noise_correlation": null,', "")(copy)
+    assert "noise_correlation" not in (copy / "run.json").read_text()
+    assert_same_run(fit(out=copy), finished[1])
+    with pytest.raises(rl.UsageError, match="noise_correlation was None"):
+        fit(AGENT.replace(noise_correlation=0.5), out=copy)
 
 
 def test_a_missing_folder_or_a_file_is_refused(tmp_path):

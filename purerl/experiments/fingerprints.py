@@ -4,6 +4,7 @@ They are digests of the program that the code traces to. So they change with the
 closures and helpers that it reaches, and not with its comments or its place in a file.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -29,22 +30,26 @@ def array_digest(tree: Tree) -> str:
 
 def code_digests(point: Point) -> dict[str, str]:
     """Of the "environment", and of the "agent" in it."""
-    digests = _digests(point)
+    digests = _digests(point, _uncached)
     # JAX knows a function by its identity, so it would go on running the old program after an
     # edit to a global or a helper.
     identity = (jax.tree.structure((point.agent, point.env)), point.budget)
-    if _last_seen.get(identity, digests) != digests:
+    if digests != (_last_seen.get(identity) or _digests(point, lambda jitted: jitted)):
         jax.clear_caches()
-        digests = _digests(point)
+        digests = _digests(point, _uncached)
     _last_seen[identity] = digests
     return digests
 
 
-def _digests(point: Point) -> dict[str, str]:
+def _uncached(jitted: Any) -> Any:
+    function = jitted.__wrapped__
+    return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
+
+
+def _digests(point: Point, version_of: Callable[[Any], Any]) -> dict[str, str]:
     def first_iteration(key: jax.Array, agent: Any, env: Env, iteration: jax.Array) -> Tree:
-        # Not the jitted functions, which would answer from their caches.
         state = initial_state.__wrapped__(key, agent, env, point.budget)  # type: ignore[attr-defined]
-        return iterate.__wrapped__(state, agent, env, iteration)  # type: ignore[attr-defined]
+        return version_of(iterate)(state, agent, env, iteration)
 
     return {
         "environment": env_digest(point.env),

@@ -102,7 +102,7 @@ def _label(entry: dict[str, Any]) -> Label:
 
 
 def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: EnvLike) -> Point:
-    saved = entry["settings"]
+    saved = manifests.saved_settings(entry)
     for name in (name for name, value in label.items() if is_own_code(value)):
         raise UsageError(f"the values of {name} are code of your own; pass grid= and agent=")
     point = Point(
@@ -111,11 +111,9 @@ def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: En
         build_env(saved) if env is None else _own_env(saved, env),
         Budget(**entry["budget"]),
     )
-    if agent is not None or env is not None:
-        # A setting that purerl has gained since is not a difference.
-        now = {k: x for k, x in describe(point).items() if k in saved or "." in k}
-        if changed := manifests.differences(saved, now):
-            raise UsageError(", ".join(changed))
+    given = agent is not None or env is not None
+    if given and (changed := manifests.differences(saved, describe(point))):
+        raise UsageError(", ".join(changed))
     return point
 
 

@@ -1,5 +1,6 @@
 """run.json: which call a folder belongs to, and where it ran."""
 
+import inspect
 import json
 import os
 import platform
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 
+from purerl.agents import AGENTS
 from purerl.errors import UsageError
 from purerl.experiments.config import to_toml
 from purerl.experiments.descriptions import describe, is_own_code, own_code, own_parts, plain, title
@@ -126,8 +128,16 @@ def _check_shape(manifest: Manifest) -> None:
     missing = {"finished", "title", "versions"} - manifest.keys()
     missing |= {"seeds", *RESULT_OPTIONS} - set(manifest["call"])
     missing |= {key for entry in manifest["points"] for key in _POINT_KEYS - set(entry)}
+    missing |= {"agent", "env"} - {key for x in manifest["points"] for key in x.get("settings", ())}
     if missing:
         raise KeyError(min(missing))
+
+
+def saved_settings(entry: dict[str, Any]) -> dict[str, Any]:
+    """With the default of any setting that the agent has gained since the folder was written."""
+    factory = AGENTS.get(entry["settings"]["agent"])
+    parameters = inspect.signature(factory).parameters.values() if factory else ()
+    return {x.name: plain(x.default) for x in parameters} | entry["settings"]
 
 
 def differences(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -155,7 +165,7 @@ def first_difference(saved: Manifest, new: Manifest) -> str | None:
         return ", ".join([*found, f"the grid over {swept} had {sizes}"])
     for i, (before, now) in enumerate(zip(saved["points"], new["points"], strict=True)):
         where = f"at point {i}, " if len(new["points"]) > 1 else ""
-        if changed := differences(before["settings"], now["settings"]):
+        if changed := differences(saved_settings(before), now["settings"]):
             return ", ".join([*found, where + ", ".join(changed)])
         if not found and (code := code_difference(before, now["code"])):
             if upgrades := differences(saved["versions"], new["versions"]):

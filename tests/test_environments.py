@@ -9,7 +9,12 @@ import numpy as np
 import pytest
 from gymnax.environments.classic_control import CartPole
 from gymnax.environments.minatar import MinBreakout
-from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper, StickyActionWrapper
+from gymnax.wrappers.purerl import (
+    FlattenObservationWrapper,
+    GymnaxWrapper,
+    LogWrapper,
+    StickyActionWrapper,
+)
 
 import purerl as rl
 from purerl.envs import env_ids
@@ -293,3 +298,42 @@ def test_bad_environments_are_refused(env, params, message):
 def test_the_limit_cannot_be_vmapped():
     with pytest.raises(rl.UsageError, match=r"max_steps_in_episode.*sweep"):
         jax.vmap(lambda n: rl.make_env("CartPole-v1", max_steps_in_episode=n))(jnp.arange(1, 3))
+
+
+class Transformed(GymnaxWrapper):
+    """Changes observations and forgets the final one, as many wrappers do."""
+
+    def __init__(self, transform):
+        super().__init__(CartPole())
+        self.transform = transform
+
+    def reset(self, key, params):
+        obs, state = self._env.reset(key, params)
+        return self.transform(obs), state
+
+    def step(self, key, state, action, params):
+        obs, *rest = self._env.step(key, state, action, params)
+        return self.transform(obs), *rest
+
+
+@pytest.mark.parametrize("transform", [lambda x: 100 * x, lambda x: x[::2]], ids=["scale", "shape"])
+def test_final_observations_go_through_a_wrapper_that_forgets_them(transform):
+    @jax.jit
+    def finals():
+        envs = (Transformed(transform), "CartPole-v1")
+        return [three_steps(rl.make_env(env, max_steps_in_episode=2)) for env in envs]
+
+    def three_steps(env):
+        def step(state, key):
+            outcome = env.step(key, state, jnp.int32(1))
+            return outcome.state, (outcome.final_obs, outcome.truncated)
+
+        return jax.lax.scan(step, env.reset(KEY)[1], jax.random.split(KEY, 3))[1]
+
+    (wrapped, truncated), (plain, _) = finals()
+    assert truncated.tolist() == [False, True, False]
+    assert_close(wrapped, jax.vmap(transform)(plain))
+
+
+def test_a_wrapper_that_keeps_the_final_observation_is_stepped_once():
+    assert not rl.make_env(FlattenObservationWrapper(MinBreakout())).simulator.stale_final_obs

@@ -160,3 +160,9 @@ def test_a_sequence_forgets_at_an_episodes_end_and_not_before():
 def test_torsos_that_cannot_work_are_refused(make, message):
     with pytest.raises(rl.UsageError, match=message):
         make()
+
+
+def test_hidden_units_have_a_gradient_on_an_input_of_zeros():
+    torso, x = rl.networks.MLP((8, 8), "relu"), np.zeros((1, 3), np.float32)
+    grads = jax.grad(lambda weights: torso.apply(weights, x).sum())(torso.init(KEY, x))
+    assert np.abs(grads["params"]["Dense_1"]["kernel"]).max() > 0

@@ -11,7 +11,7 @@ from purerl.agents import AGENTS
 from purerl.experience import Batch
 from purerl.loop.log import Log
 from purerl.loop.normalizers import ObservationNormalizer, RewardNormalizer
-from purerl.loop.rollout import Episodes, score_episodes
+from purerl.loop.rollout import LiveEpisodes, score_episodes
 from purerl.metrics import as_means
 from purerl.testing import Cue, Steady
 from purerl.testing.subject import distance
@@ -77,7 +77,7 @@ def in_rollouts(steps, length):
 @pytest.mark.parametrize("length", [1, 6])
 def test_episodes_are_scored_across_rollouts(length):
     steps = random_steps()
-    episodes = Episodes((), (), (), (), *np.zeros((2, 5), np.float32), np.zeros(5, np.int32))
+    episodes = LiveEpisodes((), (), (), (), *np.zeros((2, 5), np.float32), np.zeros(5, np.int32))
     so_far = np.zeros((2, 5))
     for rollout in in_rollouts(steps, length):
         totals = np.zeros(2)
@@ -197,3 +197,26 @@ def test_a_meta_gradient_through_advance_matches_finite_differences():
 def test_bad_arguments_of_train_are_refused(changes, message):
     with pytest.raises(rl.UsageError, match=message):
         rl.train(**{"key": KEY, "agent": small("a2c"), "env": CUE, "steps": 100, **changes})
+
+
+def test_a_first_reward_after_a_long_wait_is_scaled_to_ten_at_most():
+    steps = random_steps()
+    steps = steps.replace(reward=np.zeros_like(steps.reward))
+    steps.reward[-1, 0] = 3.0
+    waited = RewardNormalizer(jnp.zeros(()), jnp.float32(50_000))
+    paid, _ = jax.jit(RewardNormalizer.updated)(waited, steps, np.zeros(5, np.float32), 0.9)
+    assert_close(3.0 / paid.scale, 10.0)
+
+
+def test_advance_refuses_an_agent_of_other_sizes():
+    state = jax.eval_shape(lambda: rl.init(KEY, small("dqn"), "CartPole-v1", 1000))
+    with pytest.raises(rl.UsageError, match="num_envs"):
+        rl.advance(state, small("dqn", num_envs=8), "CartPole-v1", 0, 1)
+
+
+@pytest.mark.parametrize("name", ["trpo", "sac"])
+def test_training_traces_with_64_bit_types_on(name):
+    with jax.enable_x64():
+        env = rl.make_env(Steady())
+        run = jax.eval_shape(lambda: rl.train(KEY, small(name), env, steps=256))
+    assert {x.dtype for x in jax.tree.leaves(run.params)} == {np.dtype("float32")}

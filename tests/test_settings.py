@@ -136,3 +136,28 @@ def test_own_real_settings_are_traced_and_the_rest_static():
 def test_own_settings_are_checked_too(settings, message):
     with pytest.raises(rl.UsageError, match=message):
         custom(**settings)
+
+
+def test_a_concrete_array_is_a_setting_inside_jit_too():
+    gamma = jax.numpy.float32(0.5)
+    assert jax.jit(lambda: rl.a2c(gamma=gamma).gamma)() == 0.5
+
+
+def test_a_target_period_copies_unless_a_rate_is_given():
+    def rate(**settings):
+        return rl.dqn(**settings).algorithm.learner.target_networks.rate
+
+    assert rate(target_period_steps=500) == 1
+    assert rate(target_period_steps=500, target_rate=0.25) == 0.25
+    assert 0 < rate() < 1
+
+
+def test_n_step_is_never_ignored_by_a2c():
+    assert rl.a2c(n_step=7).algorithm.advantage.function.keywords == {"n": 7}
+    with pytest.raises(rl.UsageError, match="n_step has no effect"):
+        rl.a2c(n_step=7, advantage="gae")
+
+
+def test_a_term_that_is_removed_and_given_again_trains_the_same_weights():
+    agent = rl.ppo().with_losses(value=None).with_losses(value=lambda out, batch: out.value)
+    assert agent.losses["value"].on == "critic"

@@ -114,12 +114,14 @@ class Agent:
         the new weight of a term, and None removes it.
         """
         losses, changed = self.losses, dict(self.changed_losses)
+        own = dataclasses.replace(self, changed_losses={}).losses
         for name, change in changes.items():
             if callable(change):
                 new = change if isinstance(change, Term) else term(change)
                 _check_call(f"loss term {name!r}", new, "out", "batch")
                 Real()(f"the weight of {name}", new.weight)
-                on = new.on or (losses[name].on if name in losses else None)
+                replaced = losses.get(name) or own.get(name)
+                on = new.on or (replaced.on if replaced else None)
                 if on == "temperature" and all(old.on != on for old in losses.values()):
                     raise UsageError(
                         f"{self.name} has no temperature for the term {name!r} to train"

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.distributions import Distribution, epsilon_greedy
+from purerl.errors import UsageError
 from purerl.experience import Clock
 from purerl.networks.model import Outputs
 from purerl.pytrees import Scalar, Tree, pytree, select
@@ -40,6 +41,11 @@ def given_policy(policy: Any) -> Behavior:
         task = out.model.task
         function = getattr(policy, "distribution", policy)
         distribution = jax.vmap(function)(task.observations.widen(out.obs))
+        if not hasattr(distribution, "rescaled" if isinstance(task.actions, Box) else "logits"):
+            raise UsageError(
+                "behavior_policy must return a distribution of purerl.distributions that fits "
+                f"the actions, got {type(distribution).__name__}"
+            )
         if not isinstance(task.actions, Box):
             return task.actions.distribution(distribution.logits, out.mask)
         center, scale = task.actions.center_and_scale

@@ -58,7 +58,8 @@ def _clean(parameter: inspect.Parameter, value: Any) -> Any:
         raise UsageError(f"the setting {name} has no default, so it must be given")
     example = value if default is None or default is parameter.empty else default
     setting = describe(name, example, parameter.annotation)
-    return None if value is None and setting.optional else setting.rule(name, value)
+    unset = value is None and (setting.optional or default is None)
+    return None if unset else setting.rule(name, value)
 
 
 def _is_numeric(value: Any) -> bool:

@@ -48,7 +48,7 @@ def reinforce(
     )
 
 
-@algorithm(learning_rate=1e-3, learning_rate_decay=1.0, num_envs=16)
+@algorithm(learning_rate=1e-3, learning_rate_decay=0.95, num_envs=16)
 def qac(
     shared: Shared,
     *,
@@ -80,13 +80,13 @@ def qac(
     )
 
 
-@algorithm(learning_rate=2e-3, learning_rate_decay=1.0, num_envs=16)
+@algorithm(learning_rate=2e-3, learning_rate_decay=0.95, num_envs=16)
 def a2c(
     shared: Shared,
     *,
     rollout_length: int = 16,
-    advantage: str = "gae",
-    n_step: int = 5,
+    advantage: str | None = None,
+    n_step: int | None = None,
     gae_lambda: Scalar = 0.9,
     entropy_weight: Scalar = 0.01,
     value_weight: Scalar = 0.5,
@@ -97,10 +97,14 @@ def a2c(
     """Advantage actor-critic (Mnih et al., 2016): a critic V(s) is both baseline and bootstrap.
 
     The `advantage` is the one-step error ("td"), that of `n_step` steps ("n_step"), or "gae".
+    By default it is "gae", unless `n_step` is given. Without that, "n_step" takes 5 steps.
     """
+    advantage = advantage or ("gae" if n_step is None else "n_step")
+    if n_step is not None and advantage != "n_step":
+        raise UsageError(f"n_step has no effect with advantage={advantage!r}")
     estimators = {
         "td": term(partial(advantages.n_step, n=1)),
-        "n_step": term(partial(advantages.n_step, n=n_step)),
+        "n_step": term(partial(advantages.n_step, n=n_step or 5)),
         "gae": term(advantages.gae, gae_lambda=gae_lambda),
     }
     return Algorithm(
@@ -113,7 +117,7 @@ def a2c(
     )
 
 
-@algorithm(learning_rate=2e-3, learning_rate_decay=1.0, num_envs=16)
+@algorithm(learning_rate=2e-3, learning_rate_decay=0.95, num_envs=16)
 def off_policy_a2c(
     shared: Shared,
     *,
@@ -193,7 +197,7 @@ def trpo(
     )
 
 
-@algorithm(learning_rate=1e-3, learning_rate_decay=1.0, num_envs=16, max_grad_norm=0.5)
+@algorithm(learning_rate=1e-3, learning_rate_decay=0.95, num_envs=16, max_grad_norm=0.5)
 def ppo(
     shared: Shared,
     *,
@@ -226,7 +230,7 @@ def ppo(
     )
 
 
-@algorithm(learning_rate=1e-3, learning_rate_decay=1.0, num_envs=16, max_grad_norm=0.5)
+@algorithm(learning_rate=1e-3, learning_rate_decay=0.95, num_envs=16, max_grad_norm=0.5)
 def ppo_kl(
     shared: Shared,
     *,

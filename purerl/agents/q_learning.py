@@ -25,7 +25,7 @@ _LOSSES = {"value": term(terms.action_value, on="critic")}
 _DIAGNOSTICS = {"q": term(terms.q, on="critic")}
 
 
-@algorithm(learning_rate_decay=1.0, num_envs=4, activation="relu")
+@algorithm(learning_rate_decay=0.95, num_envs=4, activation="relu")
 def dqn(
     shared: Shared,
     *,
@@ -38,7 +38,7 @@ def dqn(
     correction: str = "none",
     double_q: bool = True,
     dueling: bool = False,
-    target_rate: Scalar = 0.05,
+    target_rate: Scalar | None = None,
     target_period_steps: int | None = None,
     epsilon_start: Scalar = 1.0,
     epsilon_end: Scalar = 0.05,
@@ -48,7 +48,12 @@ def dqn(
 
     One-step targets hold whichever policy collected the data. With `n_step` above 1 they take in
     that policy's rewards, unless a `correction` weights them: "truncated" is Retrace.
+
+    The target network moves 5% of the way after each update or, given `target_period_steps`, is
+    copied once in so many steps. `target_rate` sets another share for either.
     """
+    if target_rate is None:
+        target_rate = 0.05 if target_period_steps is None else 1.0
     corrected = n_step > 1 and correction != "none"
     max_ratio = 1.0 if correction == "truncated" else math.inf
     epsilon = decaying_epsilon(epsilon_start, epsilon_end, epsilon_decay_fraction)
@@ -67,7 +72,7 @@ def dqn(
     )
 
 
-@algorithm(learning_rate_decay=1.0, num_envs=16, activation="relu", layer_norm=True)
+@algorithm(learning_rate_decay=0.95, num_envs=16, activation="relu", layer_norm=True)
 def pqn(
     shared: Shared,
     *,

@@ -23,11 +23,12 @@ class Real:
 
     def __call__(self, name: str, value: Any) -> Any:
         if not is_traced(value) and np.asarray(value).dtype.kind not in "iuf":
-            raise UsageError(f"{name} must be a number, got {value!r}")
+            hint = "; for a schedule, see learning_rate_decay and optimizer" * callable(value)
+            raise UsageError(f"{name} must be a number, got {value!r}{hint}")
         if np.ndim(value):
             raise UsageError(f"{name} must be one number; use purerl.sweep or jax.vmap for several")
         if not is_traced(value) and not (
-            self.low <= value <= self.high and float(value) not in self.exclude
+            self.low <= float(value) <= self.high and float(value) not in self.exclude
         ):
             left, right = "[("[self.low in self.exclude], "])"[self.high in self.exclude]
             raise UsageError(

@@ -40,6 +40,7 @@ class Gymnax:
     max_steps: float | None
     observations: Observations
     draws_resets: bool
+    stale_final_obs: bool = False  # a wrapper changes `obs`, and not the final observation
 
     @property
     def name(self) -> str:
@@ -66,7 +67,7 @@ class Gymnax:
     def step(self, draw: Tree, state: Tree, action: Tree, params: Tree) -> Outcome:
         params = self.with_limit(params)
         if not self.draws_resets:
-            return _outcome(self.env.step(draw, state, action, params))
+            return self._own_step(draw, state, action, params)
         key, fresh_obs, fresh_state = draw
         final_obs, state, reward, terminated, _ = self.env.step_env(key, state, action, params)
         truncated = self.env.is_truncated(state, params)
@@ -74,6 +75,16 @@ class Gymnax:
         fresh = (self.observations.widen(fresh_obs), fresh_state)
         obs, state = select(ended, fresh, (final_obs, state))
         return Outcome(obs, state, reward, terminated, truncated, final_obs)
+
+    def _own_step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
+        outcome = _outcome(self.env.step(key, state, action, params))
+        if not self.stale_final_obs:
+            return outcome
+        # With a later limit, the same step shows where a truncated one led, through the wrapper.
+        later = _set_limit(params, self.max_steps and self.max_steps + 1)
+        uncut = self.env.step(key, state, action, later)[0]
+        cut = jnp.reshape(outcome.truncated, ()).astype(bool)
+        return outcome._replace(final_obs=select(cut, uncut, outcome.obs))
 
 
 def _outcome(result: tuple[Any, ...]) -> Outcome:
@@ -109,13 +120,14 @@ def adapt(
         limit = float(max_steps) if max_steps and is_float else max_steps
         params = _set_limit(params, limit)
         actions = action_space(env.action_space(params))
-        declared = env.observation_space(params)
+        declared = _declared_observations(env, params)
         params = jax.tree.map(_typed, _set_limit(params, None))
     obs, state = _start.eval_shape(env, limit, params)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)
     draws_resets = _steps_plainly(env) and size_in_bytes(state) <= _MAX_BYTES_DRAWN_AHEAD
-    simulator = Gymnax(env, limit, seen, draws_resets)
+    stale = not (_steps_plainly(env) or _is_built_in(env)) and _has_stale_final_obs(env)
+    simulator = Gymnax(env, limit, seen, draws_resets, stale)
     if time_limit_terminates is None:
         time_limit_terminates = simulator.name in _LIMIT_IS_THE_END
     task = Task(actions, seen, max_steps)
@@ -128,9 +140,39 @@ def _start(env: Any, limit: float | None, params: Tree) -> tuple[Tree, Tree]:
     return env.reset(jax.random.key(0), _set_limit(params, limit))
 
 
+@functools.lru_cache(maxsize=64)
+def _has_stale_final_obs(env: Any) -> bool:
+    """Whether the final observation differs from `obs` in a step that ends no episode."""
+
+    @jax.jit
+    def differs() -> Array:
+        key = jax.random.key(0)
+        state = env.reset(key, params)[1]
+        step = _outcome(env.step(key, state, actions.to_env(actions.example()), params))
+        if jax.tree.map(jnp.shape, step.obs) != jax.tree.map(jnp.shape, step.final_obs):
+            return jnp.array(True)
+        same = jax.tree.map(
+            functools.partial(jnp.array_equal, equal_nan=True), step.obs, step.final_obs
+        )
+        ended = jnp.logical_or(step.terminated, step.truncated).any()
+        return ~ended & ~jnp.array(jax.tree.leaves(same)).all()
+
+    with jax.core.eval_context():  # also inside a user's jit
+        params = env.default_params
+        actions = action_space(env.action_space(params))
+        return bool(differs())
+
+
 def _steps_plainly(env: Any) -> bool:
     """Whether `step` is gymnax's own: `step_env`, then `reset_env` if the episode ended."""
     return getattr(type(env), "step", None) is Environment.step and "step" not in vars(env)
+
+
+def _declared_observations(env: Any, params: Tree) -> Any:
+    try:
+        return env.observation_space(params)
+    except NotImplementedError:  # it would only say which integers are labels
+        return None
 
 
 def _is_built_in(env: Any) -> bool:

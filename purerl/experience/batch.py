@@ -1,6 +1,5 @@
 """Transitions, with whatever an agent has worked out about them."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import Tree, merge_axes, pytree, static
+from purerl.pytrees import Replaceable, Tree, merge_axes, pytree, static
 
 
 @pytree
-class Batch:
+class Batch(Replaceable):
     """Steps as [time, env] arrays or, as the `batch` of a loss term, with one axis of samples.
 
     A field that an agent has no use for is None.
@@ -48,9 +47,6 @@ class Batch:
     def first(self) -> Self:
         """The first step of each env."""
         return jax.tree.map(lambda x: x[0], self)
-
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
 
     def as_samples(self) -> Self:
         """From [time, env] to one axis. Steps with a memory stay sequences."""

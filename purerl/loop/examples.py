@@ -23,7 +23,8 @@ def example_batch(
     """An `out` and a `batch`, just as the agent's loss terms get them.
 
     They come from new weights, or from those of `state`, such as `run.state`. The batch is
-    that of a whole update, before it is split into minibatches.
+    that of a whole update, before it is split into minibatches. Agents that warm up with
+    random actions take those here too.
     """
     env = make_env(env)
     init_key, key = jax.random.split(as_key(key))

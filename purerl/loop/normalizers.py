@@ -85,4 +85,7 @@ class RewardNormalizer:
         sums = returns.discounted_returns(reward[::-1], jnp.roll(steps.ended, 1, 0)[::-1], gamma)
         latest = mean_over_devices(jnp.square(sums).mean())
         mean_square = self.mean_square + (latest - self.mean_square) / (self.rollouts + 1)
+        # After a long spell of nothing, the first reward would otherwise become hundreds.
+        largest = mean_over_devices(jnp.abs(steps.reward).max())
+        mean_square = jnp.maximum(mean_square, jnp.square(largest / _MAX_DEVIATIONS))
         return type(self)(mean_square, self.rollouts + 1), jnp.where(steps.ended[-1], 0.0, sums[0])

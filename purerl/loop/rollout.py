@@ -1,9 +1,7 @@
 """Stepping the environments: one rollout, and the episodes that end in it."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +14,12 @@ from purerl.envs import Env
 from purerl.experience import Batch
 from purerl.metrics import Mean
 from purerl.networks.model import Outputs
-from purerl.pytrees import Tree, pack, pytree, repeat, select
+from purerl.pytrees import Replaceable, Tree, pack, pytree, repeat, select
 from purerl.updates import Context
 
 
 @pytree
-class Episodes:
+class LiveEpisodes(Replaceable):
     """The episode under way in each environment. Every array has one row per env."""
 
     obs: Tree
@@ -32,22 +30,19 @@ class Episodes:
     discounted_reward: Array
     length: Array
 
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
 
-
-def start_episodes(key: Array, agent: Agent, env: Env, memory: Tree, count: int) -> Episodes:
+def start_episodes(key: Array, agent: Agent, env: Env, memory: Tree, count: int) -> LiveEpisodes:
     obs, state = jax.vmap(env.reset)(jax.random.split(key, count))
     noise = Noise(env.task.actions, agent.shared.noise_correlation).start()
     memory, noise = repeat((memory, noise), count)
     zeros = jnp.zeros(count, jnp.float32)
     obs = env.task.observations.narrow(obs)
-    return Episodes(obs, state, memory, noise, zeros, zeros, jnp.zeros(count, jnp.int32))
+    return LiveEpisodes(obs, state, memory, noise, zeros, zeros, jnp.zeros(count, jnp.int32))
 
 
 def collect(
-    key: Array, episodes: Episodes, params: Tree, agent: Agent, env: Env, context: Context
-) -> tuple[Episodes, Batch]:
+    key: Array, episodes: LiveEpisodes, params: Tree, agent: Agent, env: Env, context: Context
+) -> tuple[LiveEpisodes, Batch]:
     """The [time, env] steps of one iteration, and the episodes after them."""
     parts, task, clock = agent.algorithm, env.task, context.clock
     length, num_envs = parts.experience.rollout_length(task), len(episodes.length)
@@ -58,7 +53,7 @@ def collect(
         episodes = start_episodes(restart_key, agent, env, context.model.initial_memory(), num_envs)
     warming_up = parts.experience.warming_up(clock)
 
-    def step(episodes: Episodes, drawn: tuple[Array, Tree]) -> tuple[Episodes, Batch]:
+    def step(episodes: LiveEpisodes, drawn: tuple[Array, Tree]) -> tuple[LiveEpisodes, Batch]:
         out = Outputs(context.model, params, episodes.obs, episodes.memory)
         action_noise, last_noise = noise.next(episodes.noise, drawn[0])
         action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
@@ -91,15 +86,17 @@ def collect(
 
 
 def _scan(
-    step: Callable[[Episodes, Tree], tuple[Episodes, Batch]], episodes: Episodes, drawn: Tree
-) -> tuple[Episodes, Batch]:
+    step: Callable[[LiveEpisodes, Tree], tuple[LiveEpisodes, Batch]],
+    episodes: LiveEpisodes,
+    drawn: Tree,
+) -> tuple[LiveEpisodes, Batch]:
     if len(jax.tree.leaves(drawn)[0]) == 1:
         episodes, taken = step(episodes, jax.tree.map(lambda x: x[0], drawn))
         return episodes, repeat(taken, 1)
     unpacks = []
 
     @jax.jit  # traced once for both backends
-    def packed_step(episodes: Episodes, drawn: Tree) -> tuple[Episodes, list[Array]]:
+    def packed_step(episodes: LiveEpisodes, drawn: Tree) -> tuple[LiveEpisodes, list[Array]]:
         episodes, taken = step(episodes, drawn)
         rows, unpack = pack(taken, axes=1)
         unpacks.append(unpack)
@@ -110,10 +107,10 @@ def _scan(
     return episodes, unpacks[-1](rows)
 
 
-def score_episodes(episodes: Episodes, steps: Batch) -> tuple[Episodes, dict[str, Mean]]:
+def score_episodes(episodes: LiveEpisodes, steps: Batch) -> tuple[LiveEpisodes, dict[str, Mean]]:
     """Add up the episodes that ended in these steps, and carry on the tally of the others."""
     ended = steps.ended if steps.weight is None else steps.ended & (steps.weight > 0)
-    time = jnp.arange(1, len(ended) + 1)[:, None]
+    time = jnp.arange(1, len(ended) + 1, dtype=jnp.int32)[:, None]
     # All steps up to an env's last ending belong to finished episodes.
     finished_steps = jnp.where(ended, time, 0).max(0)
     finished_reward = jnp.where(time <= finished_steps, steps.reward, 0.0).sum(0)

@@ -25,7 +25,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The environment steps really taken."""
+        """The environment steps really taken. Past 2^31, read this integer outside jit."""
         return self.iterations * self.state.budget.steps_per_iteration
 
     @property

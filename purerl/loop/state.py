@@ -1,9 +1,8 @@
 """All that training carries from one iteration to the next."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +14,20 @@ from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Batch, Budget, Clock
 from purerl.loop.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
-from purerl.loop.rollout import Episodes, start_episodes
-from purerl.pytrees import Tree, pytree, static, strongly_typed
+from purerl.loop.rollout import LiveEpisodes, start_episodes
+from purerl.pytrees import Replaceable, Tree, pytree, static, strongly_typed
 from purerl.updates import Learning
 
 
 @pytree
-class State:
+class State(Replaceable):
     """A run between two iterations. Keys, schedules and the replay cursor follow from the
     iteration's number, which is passed beside it."""
 
     key: Array
     learning: Learning
     experience: Tree  # the replay ring, [rows, envs, width] arrays, if the agent has one
-    episodes: Episodes
+    episodes: LiveEpisodes
     observation_normalizer: ObservationNormalizer | None
     reward_normalizer: RewardNormalizer | None
     diverged: Array
@@ -41,9 +40,6 @@ class State:
     @property
     def normalize(self) -> Callable[[Tree], Tree]:
         return self.observation_normalizer or unchanged
-
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
 
 
 def init(key: Array, agent: Agent, env: EnvLike, steps: int) -> State:

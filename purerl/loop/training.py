@@ -10,6 +10,7 @@ from jax import Array
 from purerl.agents import Agent
 from purerl.agents.rules import Count
 from purerl.envs import Env, EnvLike, make_env
+from purerl.errors import UsageError
 from purerl.experience import Budget
 from purerl.loop.iteration import iterate
 from purerl.loop.log import Log, window_ends
@@ -50,10 +51,19 @@ def advance(
     """Run `iterations` more iterations, when `start` have been done so far.
 
     Returns the new state, and each metric's mean over these iterations. A new `start` compiles
-    nothing. Under `vmap`, leave it unbatched.
+    nothing. Under `vmap`, leave it unbatched. Schedules end after `state.budget.iterations`,
+    and further iterations keep their last values.
     """
+    env = make_env(env)
+    ours = (agent.shared.num_envs, plan(agent, env, 1).steps_per_iteration)
+    theirs = (state.episodes.length.shape[-1], state.budget.steps_per_iteration)
+    if ours != theirs:
+        raise UsageError(
+            f"the state was made for (num_envs, steps per iteration) = {theirs}, "
+            f"but this agent has {ours}"
+        )
     start = start if is_traced(start) else np.int32(Count(0)("start", start))  # type: ignore[assignment]
-    return _advance(state, agent, make_env(env), start, Count()("iterations", iterations))
+    return _advance(state, agent, env, start, Count()("iterations", iterations))
 
 
 @partial(jax.jit, static_argnames="iterations")

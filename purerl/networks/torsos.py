@@ -55,7 +55,7 @@ class MLP(nn.Module):
     def __call__(self, x: Tree) -> Array:
         x = flatten(x)
         for size in self.hidden_sizes:
-            x = _activate(Dense(size)(x), self.activation, self.layer_norm)
+            x = _activate(Dense(size, hidden=True)(x), self.activation, self.layer_norm)
         return x
 
 

@@ -1,9 +1,7 @@
 """What an update works on and with, and the gradient step that all updates are made of."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +12,18 @@ from purerl.errors import UsageError
 from purerl.experience import Batch, Clock
 from purerl.metrics import sample_mean
 from purerl.networks.model import Model, Outputs
-from purerl.pytrees import Scalar, Tree, pytree
+from purerl.pytrees import Replaceable, Scalar, Tree, pytree
 from purerl.updates.optimizer import Optimizer
 from purerl.updates.terms import Term
 
 
 @pytree
-class Learning:
+class Learning(Replaceable):
     """What updates change. The first two are dicts by group of weights."""
 
     params: dict[str, Tree]
     optimizer: dict[str, Tree]
     extra: Tree = ()  # the learner's own, such as target networks
-
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ class Context:
         terms = {f"loss/{name}": term for name, term in self.losses.items()}
         everything = {**terms, **self.diagnostics}
         values = {
-            name: _per_sample(name, term(out, batch), len(batch.reward))
+            name: _per_sample(name.removeprefix("loss/"), term, out, batch)
             for name, term in everything.items()
             if _group_of(term, params) == group
         }
@@ -115,12 +110,17 @@ def _group_of(term: Term, params: dict[str, Tree]) -> str:
     return term.on if term.on in params else min(params)  # type: ignore[return-value]
 
 
-def _per_sample(name: str, value: Any, samples: int) -> Array:
+def _per_sample(name: str, term: Term, out: Outputs, batch: Batch) -> Array:
+    try:
+        value, samples = term(out, batch), len(batch.reward)
+    except Exception as error:
+        unset = ", ".join(field for field, x in vars(batch).items() if x is None)
+        error.add_note(f"In the loss term {name!r}. This agent's batch has no {unset}.")
+        raise
     shape = getattr(value, "shape", None)
     if shape != (samples,):
         got = f"shape {shape}" if shape is not None else type(value).__name__
         raise UsageError(
-            f"loss term {name.removeprefix('loss/')!r} must give one value per sample, "
-            f"shape {(samples,)}, got {got}"
+            f"loss term {name!r} must give one value per sample, shape {(samples,)}, got {got}"
         )
     return value.astype(jnp.float32)

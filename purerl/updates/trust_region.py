@@ -76,7 +76,7 @@ class TrustRegion:
             after, divergence = mean_over_devices((loss(candidate)[0], kl(candidate)))
             return search[0] + 1, (after < before) & (divergence <= self.max_kl), divergence
 
-        untried = (jnp.zeros((), jnp.float32), jnp.array(False), jnp.zeros_like(before))
+        untried = (jnp.zeros((), jnp.float32), jnp.array(False), jnp.zeros((), jnp.float32))
         tries, accepted, divergence = jax.lax.while_loop(searching, attempt, untried)
         end = jnp.where(accepted, start + _SHRINK ** (tries - 1) * full_step, start)
         return unravel(end), {

@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 
 import purerl as rl
+from purerl import cli
 from purerl.experiments.records import flatten, without_keys
 from tests.helpers import KEY, small
 
@@ -28,6 +30,15 @@ def fit(agent=AGENT, env=ENV, key=KEY, steps=STEPS, **options):
 
 def sweep(grid=RATES, agent=AGENT, seeds=3, **options):
     return rl.sweep(KEY, agent, ENV, grid, seeds, STEPS, **{**OPTIONS, **options})
+
+
+def main(argv):
+    """The command in this process, which it must not leave writing to the user's cache."""
+    with (
+        mock.patch("purerl.cli.training.enable_compile_cache"),
+        mock.patch("purerl.cli.viewing.enable_compile_cache"),
+    ):
+        return cli.main(argv)
 
 
 def assert_same_run(a, b):

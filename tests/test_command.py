@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import purerl as rl
-from purerl.cli import main, points, training, values
+from purerl.cli import points, training, values
 from purerl.experiments.descriptions import describe
 from tests.helpers import assert_same
 from tests.host_helpers import (
@@ -17,6 +17,7 @@ from tests.host_helpers import (
     assert_same_sweep,
     compiles,
     fit,
+    main,
     output_of,
     rows_of,
     signal_at,

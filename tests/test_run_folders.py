@@ -12,7 +12,6 @@ import optax
 import pytest
 
 import purerl as rl
-from purerl.cli import main
 from purerl.experiments import descriptions, driver
 from purerl.experiments.grids import point_at
 from purerl.testing.envs import Cue
@@ -27,6 +26,7 @@ from tests.host_helpers import (
     compiles,
     contents,
     fit,
+    main,
     output_of,
     rows_of,
     signal_at,

@@ -77,7 +77,8 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
     print(f"{printable(runs.title)}: {runs_text}{runs.steps:,} steps in {seconds:.1f} s")
     name = "evaluation return" if evaluated else "training return"
     if swept:
-        print(f"{name} over {runs.seeds} seeds, with 95% intervals:\n{text_table(runs.table())}")
+        over = f" over {runs.seeds} seeds, with 95% intervals" if runs.seeds > 1 else ""
+        print(f"{name}{over}:\n{text_table(runs.table())}")
         if (best := _best(runs)) is not None:
             print("best:", label_text(best))
     else:

@@ -6,6 +6,7 @@ Once a release has written this format, a change that needs this script needs a 
 import contextlib
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,10 @@ from tests.host_helpers import fit, signal_at
 
 folder = Path(__file__).parent / "format-1"
 shutil.rmtree(folder, ignore_errors=True)
-with contextlib.suppress(KeyboardInterrupt):
-    fit(out=folder, callback=signal_at(400), tensorboard=False)
-(folder / ".lock").unlink(missing_ok=True)
+with tempfile.TemporaryDirectory() as out:  # Orbax notes where it wrote
+    with contextlib.suppress(KeyboardInterrupt):
+        fit(out=out, callback=signal_at(400), tensorboard=False)
+    shutil.copytree(out, folder, ignore=shutil.ignore_patterns(".lock"))
 run, obs = rl.load(folder), [0.1, -0.2, 0.05, 0.3]
 expected = {
     "steps": run.steps,

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import purerl as rl
-from benchmarks.tiny_tasks import CashOut, FarOptimum
+from benchmarks.tiny_tasks import CashOut, FarOptimum, Invest
 from purerl.agents import AGENTS
 
 DISCRETE_ONLY = {"dqn", "pqn"}
@@ -27,7 +27,9 @@ def tasks(name):
         steps = {"dqn": 50_000, "ppo": 100_000, "ppo_kl": 100_000, "trpo": 100_000}
         yield "CartPole-v1", "CartPole-v1", steps.get(name, 250_000), 8, lambda score: score > 200
     if name != "reinforce":
-        yield "cash out", CashOut(name in CONTINUOUS_ONLY), tiny_steps, 4, lambda score: score == 5
+        continuous = name in CONTINUOUS_ONLY | {"sac", "qac"}
+        yield "cash out", CashOut(continuous), tiny_steps, 4, lambda score: score == 5
+        yield "invest", Invest(continuous), tiny_steps, 4, lambda score: score < 0.1
     if name not in DISCRETE_ONLY:
         yield "far optimum", FarOptimum(), tiny_steps, 4, lambda score: score > -0.02
 

@@ -1,9 +1,16 @@
-"""Two tasks with one right answer, each of which a common fault gets wrong."""
+"""Tasks with one right answer, each of which a common fault gets wrong."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment, EnvParams, EnvState
+
+
+@struct.dataclass
+class _Owed(EnvState):
+    owed: jax.Array
 
 
 class _OneState(Environment):
@@ -42,6 +49,25 @@ class CashOut(_OneState):
 
     def action_space(self, params):
         return spaces.Box(-1.0, 1.0, (1,)) if self.continuous else spaces.Discrete(2)
+
+
+class Invest(CashOut):
+    """Pay up to 0.5 now, to be paid twice that in the next state, with a time limit of 1.
+
+    The pay-off is seen only through the bootstrap. Starts pay 0 to 1, so a policy that invests
+    scores about 0, and one that does not, 0.5.
+    """
+
+    limit = 1
+
+    def reset_env(self, key, params):
+        state = _Owed(time=0, owed=jax.random.uniform(key))
+        return state.owed[None], state
+
+    def step_env(self, key, state, action, params):
+        share = (jnp.squeeze(action) + 1) / 2 if self.continuous else 1.0 * action
+        after = _Owed(time=state.time + 1, owed=share)
+        return share[None], after, state.owed - share / 2, jnp.array(False), {}
 
 
 class FarOptimum(_OneState):

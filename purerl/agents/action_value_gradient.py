@@ -35,6 +35,7 @@ def ddpg(
     rollout_length: int = 1,
     updates_per_iteration: int = 1,
     n_step: int = 1,
+    actor_ramp_updates: int = 500,
     target_rate: Scalar = 0.02,
     exploration_noise: Scalar = 0.2,
 ) -> Algorithm:
@@ -51,7 +52,9 @@ def ddpg(
             buffer_size, batch_size, n_step, warmup_steps, updates_per_iteration, rollout_length
         ),
         losses={"policy": term(terms.deterministic_policy), **_VALUE},
-        learner=ActionValueGradient(lambda after, noise: after.value, TargetNetworks(target_rate)),
+        learner=ActionValueGradient(
+            lambda after, noise: after.value, TargetNetworks(target_rate), actor_ramp_updates
+        ),
         diagnostics=_Q,
     )
 
@@ -66,6 +69,7 @@ def td3(
     rollout_length: int = 1,
     updates_per_iteration: int = 1,
     n_step: int = 1,
+    actor_ramp_updates: int = 500,
     target_rate: Scalar = 0.04,
     exploration_noise: Scalar = 0.2,
     target_noise: Scalar = 0.2,
@@ -89,7 +93,7 @@ def td3(
         ),
         losses={"policy": term(terms.deterministic_policy), **_VALUE},
         learner=ActionValueGradient(
-            smoothed_value, TargetNetworks(target_rate), actor_period_updates
+            smoothed_value, TargetNetworks(target_rate), actor_ramp_updates, actor_period_updates
         ),
         diagnostics=_Q,
     )
@@ -105,6 +109,7 @@ def sac(
     rollout_length: int = 1,
     updates_per_iteration: int = 1,
     n_step: int = 1,
+    actor_ramp_updates: int = 500,
     target_rate: Scalar = 0.02,
     initial_temperature: Scalar = 0.01,
     target_entropy: Scalar | None = None,
@@ -133,7 +138,10 @@ def sac(
             **_VALUE,
         },
         learner=ActionValueGradient(
-            soft_value, TargetNetworks(target_rate), initial_temperature=initial_temperature
+            soft_value,
+            TargetNetworks(target_rate),
+            actor_ramp_updates,
+            initial_temperature=initial_temperature,
         ),
         diagnostics={**_Q, "entropy": term(terms.entropy), "temperature": term(terms.temperature)},
     )
@@ -148,6 +156,7 @@ class ActionValueGradient:
 
     next_value: Callable[[Outputs, Array], Array]  # of the target networks' outputs, and noise
     target_networks: TargetNetworks
+    actor_ramp_updates: int = 0
     actor_period_updates: int = 1
     initial_temperature: Scalar | None = None
 
@@ -179,7 +188,8 @@ class ActionValueGradient:
             metrics: Metrics = {}
             if "temperature" in learning.params:
                 learning, metrics = context.gradient_step(learning, batch, "temperature")
-            learning, actor_metrics = context.gradient_step(learning, batch, "actor")
+            ramp = self._ramp(learning.extra.updates)
+            learning, actor_metrics = context.gradient_step(learning, batch, "actor", ramp)
             slow = self.target_networks.update(learning.extra, learning.params, context.clock)
             return learning.replace(extra=slow), {**metrics, **actor_metrics}
 
@@ -187,3 +197,13 @@ class ActionValueGradient:
         due = context.clock.every(self.actor_period_updates)
         learning, actor_metrics = when(due, improve_actor, learning)
         return learning, {**critic_metrics, **actor_metrics}
+
+    def _ramp(self, updates: Array) -> Scalar:
+        """The actor's share of its rate, which grows from 2%.
+
+        At first the critic knows only immediate rewards. An actor that followed it at full
+        speed would run to a bound of its actions, and from there it seldom comes back.
+        """
+        if not self.actor_ramp_updates:
+            return 1.0
+        return 0.02 ** jnp.maximum(1 - updates / self.actor_ramp_updates, 0)

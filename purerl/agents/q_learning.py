@@ -49,11 +49,11 @@ def dqn(
     One-step targets hold whichever policy collected the data. With `n_step` above 1 they take in
     that policy's rewards, unless a `correction` weights them: "truncated" is Retrace.
 
-    The target network moves 5% of the way after each update or, given `target_period_steps`, is
+    The target network moves 2% of the way after each update or, given `target_period_steps`, is
     copied once in so many steps. `target_rate` sets another share for either.
     """
     if target_rate is None:
-        target_rate = 0.05 if target_period_steps is None else 1.0
+        target_rate = 0.02 if target_period_steps is None else 1.0
     corrected = n_step > 1 and correction != "none"
     max_ratio = 1.0 if correction == "truncated" else math.inf
     epsilon = decaying_epsilon(epsilon_start, epsilon_end, epsilon_decay_fraction)

@@ -141,6 +141,7 @@ SETTINGS = {
     "target_noise": Setting(_NOT_NEGATIVE, "Spread of the noise on target actions"),
     "target_noise_clip": Setting(_NOT_NEGATIVE, "Limit on the noise on target actions"),
     "actor_period_updates": Setting(Count(), "Critic updates per update of the actor and targets"),
+    "actor_ramp_updates": Setting(Count(0), "Updates over which the actor's rate grows from 2%"),
     "initial_temperature": Setting(_POSITIVE, "The first weight of entropy"),
     "target_entropy": Setting(
         Real(), "Entropy to aim for; else -1 per dimension, or 30% of a discrete maximum", True

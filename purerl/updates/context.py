@@ -81,7 +81,7 @@ class Context:
         return self.outputs(params, batch), batch
 
     def gradient_step(
-        self, learning: Learning, batch: Batch, group: str
+        self, learning: Learning, batch: Batch, group: str, rate_share: Scalar = 1.0
     ) -> tuple[Learning, dict[str, Array]]:
         """One step of a group's optimiser on that group's loss terms."""
 
@@ -91,7 +91,8 @@ class Context:
         weights = learning.params[group]
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(weights)
         value, grads = mean_over_devices((value, grads))
-        weights, state, norm = self.optimizer(group).step(
+        optimizer = self.optimizer(group)
+        weights, state, norm = optimizer.replace(rate=rate_share * optimizer.rate).step(
             weights,
             learning.optimizer[group],
             grads,

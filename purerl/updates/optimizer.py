@@ -10,11 +10,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purerl.errors import UsageError
-from purerl.pytrees import Scalar, Tree
+from purerl.pytrees import Replaceable, Scalar, Tree
 
 
 @dataclass(frozen=True)
-class Optimizer:
+class Optimizer(Replaceable):
     """`factory` takes the rate to an Optax transformation. Without one this is Adam."""
 
     rate: Scalar

@@ -16,6 +16,7 @@ from purerl.pytrees import Scalar, Tree, pytree
 class Target:
     params: dict[str, Tree]
     waited: Array  # since the last move, in steps x updates per iteration
+    updates: Array  # so far, as a float: it only matters while it is small
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class TargetNetworks:
     period_steps: int | None = None
 
     def init(self, params: dict[str, Tree]) -> Target:
-        return Target(params, jnp.zeros((), jnp.int32))
+        return Target(params, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32))
 
     def update(self, target: Target, params: dict[str, Tree], clock: Clock) -> Target:
         rate, waited = self.rate, target.waited
@@ -42,7 +43,7 @@ class TargetNetworks:
         moved = jax.tree.map(
             lambda old, new: (1 - rate) * old + rate * new, target.params, followed
         )
-        return Target(moved, waited)
+        return Target(moved, waited, target.updates + 1)
 
 
 def n_step_target(window: Batch, bootstrap: Callable[[Batch], Array], gamma: Scalar) -> Array:

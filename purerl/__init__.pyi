@@ -25,6 +25,7 @@ from .agents.policy_gradient import trpo as trpo
 from .agents.q_learning import dqn as dqn
 from .agents.q_learning import pqn as pqn
 from .envs import Env as Env
+from .envs import env_from_functions as env_from_functions
 from .envs import make_env as make_env
 from .errors import UsageError as UsageError
 from .experiments.compile_cache import enable_compile_cache as enable_compile_cache

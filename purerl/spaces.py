@@ -83,7 +83,7 @@ class MultiDiscrete:
 
 @pytree
 class Box:
-    """Real actions between the flat arrays `low` and `high`.
+    """Real actions between `low` and `high`, which `make_env` makes flat arrays.
 
     Agents work in unit actions, where -1 and 1 are the bounds, so that no setting depends on
     the environment's units. A dimension that lacks a bound is not scaled.
@@ -92,7 +92,7 @@ class Box:
     low: Array
     high: Array
     shape: tuple[int, ...] = static()
-    bounded: bool = static()
+    bounded: bool = static(default=True)  # `make_env` works it out
 
     @property
     def noise_shape(self) -> tuple[int, ...]:

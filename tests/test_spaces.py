@@ -10,7 +10,7 @@ from gymnax.environments import spaces
 
 import purerl as rl
 from purerl.agents import AGENTS
-from purerl.envs.gymnax_spaces import action_space
+from purerl.envs.declared import action_space
 from purerl.pytrees import repeat
 from purerl.testing import Cue
 from tests.helpers import CONTINUOUS_ONLY, DISCRETE_ONLY, KEY, assert_close, assert_same, small

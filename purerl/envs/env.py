@@ -1,13 +1,14 @@
 """What the loop needs of an environment."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purerl.errors import UsageError
-from purerl.pytrees import Tree, pytree, static, strongly_typed
+from purerl.pytrees import Tree, pytree, size_in_bytes, static, strongly_typed
 from purerl.spaces import Task
 
 
@@ -22,6 +23,32 @@ class Outcome(NamedTuple):
     final_obs: Tree  # where the step led, before any reset
 
 
+class Transition(NamedTuple):
+    """One step with no reset after it. Once the episode has ended, `state` is of no use."""
+
+    obs: Tree
+    state: Tree
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+    @classmethod
+    def of(
+        cls, obs: Tree, state: Tree, reward: Any, terminated: Any, truncated: Any = False
+    ) -> "Transition":
+        """From whichever types an environment returns."""
+        return cls(
+            *strongly_typed((obs, state)),
+            _scalar("reward", reward, jnp.float32),
+            _scalar("terminated", terminated, bool),
+            _scalar("truncated", truncated, bool),
+        )
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
 class Simulator(Protocol):
     """The adapter of one suite. It must be hashable, and equal for equal dynamics."""
 
@@ -32,6 +59,16 @@ class Simulator(Protocol):
     def truncates_only_at_limit(self) -> bool:
         """Whether truncations are known to lie `max_steps` or more apart."""
 
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The static keywords that `make_env` was given, besides the limit."""
+
+    def observation_space(self, params: Tree) -> Any:
+        """As it was declared, or None."""
+
+    def with_fields(self, env: "Env", fields: Mapping[str, Any]) -> "Env":
+        """This simulator's `env` with other parameters, or another `max_steps_in_episode`."""
+
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
         """The first observation and state."""
 
@@ -39,6 +76,9 @@ class Simulator(Protocol):
         """The part of a step that needs only its key. The key itself will always do."""
 
     def step(self, draw: Tree, state: Tree, action: Tree, params: Tree) -> Outcome: ...
+
+    def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
+        """A step for a wrapper, which does its own resets."""
 
 
 @pytree
@@ -68,15 +108,11 @@ class Env:
 
     def step_with(self, draw: Tree, state: Tree, action: Tree) -> Outcome:
         outcome = self.simulator.step(draw, state, action, self.params)
-        terminated = _scalar("terminated", outcome.terminated, bool)
-        truncated = _scalar("truncated", outcome.truncated, bool)
-        return strongly_typed(
-            outcome._replace(
-                reward=_scalar("reward", outcome.reward, jnp.float32),
-                terminated=terminated | truncated if self.time_limit_terminates else terminated,
-                truncated=truncated,
-            )
-        )
+        step = Transition.of(*outcome[:-1])
+        check_unchanged("state", strongly_typed(state), step.state)
+        if self.time_limit_terminates:
+            step = step._replace(terminated=step.ended)
+        return Outcome(*step, strongly_typed(outcome.final_obs))
 
     def __repr__(self) -> str:
         return f"Env({self.name!r}, {self.params})"
@@ -85,4 +121,31 @@ class Env:
 def _scalar(name: str, value: Array, dtype: jax.typing.DTypeLike) -> Array:
     if jnp.size(value) != 1:
         raise UsageError(f"the environment's {name} must be a scalar, got shape {jnp.shape(value)}")
-    return jnp.reshape(value, ()).astype(dtype)
+    return jnp.asarray(value, dtype).reshape(())
+
+
+def is_small(fresh: Tree) -> bool:
+    """Whether there is memory to draw such a start for each step of a whole rollout."""
+    return size_in_bytes(fresh) <= 2048
+
+
+def check_unchanged(name: str, after_reset: Tree, after_step: Tree) -> None:
+    """Raise unless a step keeps the layout, shapes and dtypes, as a compiled loop needs."""
+
+    def types(tree: Tree) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+    before, after = types(after_reset), types(after_step)
+    for field in {**before, **after}:
+        if before.get(field) != after.get(field):
+            raise UsageError(
+                f"the environment's {name}{field} is {before.get(field, 'missing')} after reset "
+                f"and {after.get(field, 'missing')} after step; they must be the same"
+            )
+    layouts = [jax.tree.structure(tree) for tree in (after_reset, after_step)]
+    if layouts[0] != layouts[1]:  # type: ignore[operator]
+        raise UsageError(
+            f"the environment's {name} is laid out as {layouts[0]} after reset and as "
+            f"{layouts[1]} after step; they must be the same"
+        )

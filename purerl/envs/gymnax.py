@@ -9,17 +9,16 @@ from typing import Any
 import gymnax
 import jax
 import jax.numpy as jnp
-import numpy as np
 from gymnax.environments.environment import Environment
 from jax import Array
 
-from purerl.envs.env import Env, Outcome
-from purerl.envs.gymnax_spaces import action_space, observations
-from purerl.errors import UsageError, unknown
-from purerl.pytrees import Tree, as_real, is_traced, select, size_in_bytes, strongly_typed
+from purerl.envs import parameters
+from purerl.envs.declared import action_space, observations
+from purerl.envs.env import Env, Outcome, Transition, is_small
+from purerl.envs.parameters import LIMIT
+from purerl.errors import UsageError
+from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
-
-_LIMIT = "max_steps_in_episode"
 
 # These observe the time and have no other ending, so the limit is part of the task.
 _LIMIT_IS_THE_END = {
@@ -29,9 +28,6 @@ _LIMIT_IS_THE_END = {
     "BernoulliBandit-misc",
     "GaussianBandit-misc",
 }
-
-# Fresh states larger than this would take too much memory to draw for a whole rollout.
-_MAX_BYTES_DRAWN_AHEAD = 2048
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,17 @@ class Gymnax:
         """The parameters as gymnax takes them: `Env.params` leaves out the static limit."""
         return _set_limit(params, self.max_steps)
 
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return {}
+
+    def observation_space(self, params: Tree) -> Any:
+        return _declared_observations(self.env, self.with_limit(params))
+
+    def with_fields(self, env: Env, fields: Mapping[str, Any]) -> Env:
+        changed = adapt(self.env, self.with_limit(env.params), fields)
+        return dataclasses.replace(changed, time_limit_terminates=env.time_limit_terminates)
+
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
         return self.env.reset(key, self.with_limit(params))
 
@@ -65,18 +72,23 @@ class Gymnax:
         return step_key, self.observations.narrow(obs), state
 
     def step(self, draw: Tree, state: Tree, action: Tree, params: Tree) -> Outcome:
-        params = self.with_limit(params)
         if not self.draws_resets:
             return self._own_step(draw, state, action, params)
         key, fresh_obs, fresh_state = draw
-        final_obs, state, reward, terminated, _ = self.env.step_env(key, state, action, params)
-        truncated = self.env.is_truncated(state, params)
-        ended = jnp.logical_or(terminated, truncated).reshape(())
+        final_obs, state, *rest = step = self.transition(key, state, action, params)
         fresh = (self.observations.widen(fresh_obs), fresh_state)
-        obs, state = select(ended, fresh, (final_obs, state))
-        return Outcome(obs, state, reward, terminated, truncated, final_obs)
+        return Outcome(*select(step.ended, fresh, (final_obs, state)), *rest, final_obs)
+
+    def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
+        if not _steps_plainly(self.env):
+            _, state, *rest, final_obs = self._own_step(key, state, action, params)
+            return Transition.of(final_obs, state, *rest)
+        params = self.with_limit(params)
+        obs, state, reward, terminated, _ = self.env.step_env(key, state, action, params)
+        return Transition.of(obs, state, reward, terminated, self.env.is_truncated(state, params))
 
     def _own_step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
+        params = self.with_limit(params)
         outcome = _outcome(self.env.step(key, state, action, params))
         if not self.stale_final_obs:
             return outcome
@@ -107,32 +119,28 @@ def by_id(env_id: str) -> Any:
         return gymnax.make(env_id)[0]
 
 
-def adapt(
-    env: Any, params: Tree, fields: Mapping[str, Any], time_limit_terminates: bool | None
-) -> Env:
+def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
     """An `Env` from a gymnax environment, its parameters or None, and changes to them."""
     with jax.ensure_compile_time_eval():
         default = env.default_params
         params = _with_fields(env, default if params is None else params, fields)
         max_steps = _limit(params)
         # BernoulliBandit declares its limit as a float, and fails on an integer.
-        is_float = isinstance(getattr(default, _LIMIT, None), float)
+        is_float = isinstance(getattr(default, LIMIT, None), float)
         limit = float(max_steps) if max_steps and is_float else max_steps
         params = _set_limit(params, limit)
         actions = action_space(env.action_space(params))
         declared = _declared_observations(env, params)
-        params = jax.tree.map(_typed, _set_limit(params, None))
+        params = parameters.typed(_set_limit(params, None))
     obs, state = _start.eval_shape(env, limit, params)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)
-    draws_resets = _steps_plainly(env) and size_in_bytes(state) <= _MAX_BYTES_DRAWN_AHEAD
+    draws_resets = _steps_plainly(env) and is_small(state)
     stale = not (_steps_plainly(env) or _is_built_in(env)) and _has_stale_final_obs(env)
     simulator = Gymnax(env, limit, seen, draws_resets, stale)
-    if time_limit_terminates is None:
-        time_limit_terminates = simulator.name in _LIMIT_IS_THE_END
     task = Task(actions, seen, max_steps)
     task.check()
-    return Env(params, task, simulator, bool(time_limit_terminates))
+    return Env(params, task, simulator, simulator.name in _LIMIT_IS_THE_END)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))  # traced once, however often it is adapted
@@ -182,65 +190,22 @@ def _is_built_in(env: Any) -> bool:
 
 
 def _with_fields(env: Any, params: Tree, fields: Mapping[str, Any]) -> Tree:
-    if not fields:
-        return params
-    known = [field.name for field in dataclasses.fields(params)]
-    for name in fields:
-        if name not in known:
-            raise unknown("environment parameter", name, known)
-    changes = {name: _like(getattr(params, name), name, value) for name, value in fields.items()}
-    params = dataclasses.replace(params, **changes)
+    if LIMIT in fields and not hasattr(params, LIMIT):
+        raise UsageError(f"these parameters have no {LIMIT}; use purerl.envs.time_limit")
+    params, derived = parameters.changed(params, fields), {}
     if getattr(env, "name", None) == "CartPole-v1":
         # gymnax stores these two, and does not derive them.
-        if changes.keys() & {"masscart", "masspole"}:
-            changes.setdefault("total_mass", params.masscart + params.masspole)
-        if changes.keys() & {"masspole", "length"}:
-            changes.setdefault("polemass_length", params.masspole * params.length)
-    return dataclasses.replace(params, **changes)
-
-
-def _like(default: Any, name: str, value: Any) -> Any:
-    """`value` in the type of the default that it replaces, if that is a number or an array."""
-    if name == _LIMIT:
-        return _whole_limit(value)
-    if not isinstance(default, int | float | np.generic | np.ndarray | Array):
-        return value
-    if np.ndim(value) and not np.ndim(default):
-        raise UsageError(
-            f"environment parameter {name} must be one number; "
-            "use purerl.sweep or jax.vmap for several"
-        )
-    dtype = jnp.result_type(default)
-    if is_traced(value):
-        return value.astype(jnp.promote_types(dtype, value.dtype))
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf" or np.isnan(array).any():
-        raise UsageError(f"environment parameter {name} must be a number, got {value!r}")
-    # An integer default need not mean a count: `reward: float = 1` is common.
-    exact = dtype.kind == "f" or (array.astype(dtype) == array).all()
-    return array.astype(dtype if exact else np.float32)[()]
+        if fields.keys() & {"masscart", "masspole"}:
+            derived["total_mass"] = params.masscart + params.masspole
+        if fields.keys() & {"masspole", "length"}:
+            derived["polemass_length"] = params.masspole * params.length
+    return parameters.changed(params, {k: x for k, x in derived.items() if k not in fields})
 
 
 def _limit(params: Tree) -> int | None:
-    limit = getattr(params, _LIMIT, None)
-    return None if limit is None else _whole_limit(limit)
-
-
-def _whole_limit(limit: Any) -> int:
-    if is_traced(limit):
-        raise UsageError(f"{_LIMIT} is static and cannot be traced or vmapped; use purerl.sweep")
-    number = np.asarray(limit).dtype.kind in "iuf" and not np.ndim(limit)
-    if not (number and 1 <= limit < 2**31 and limit == int(limit)):
-        raise UsageError(f"{_LIMIT} must be a whole number from 1 to 2^31 - 1, got {limit!r}")
-    return int(limit)
+    limit = getattr(params, LIMIT, None)
+    return None if limit is None else parameters.whole_limit(limit)
 
 
 def _set_limit(params: Tree, limit: float | None) -> Tree:
-    return dataclasses.replace(params, **{_LIMIT: limit}) if hasattr(params, _LIMIT) else params
-
-
-def _typed(leaf: Any) -> Any:
-    dtype = jnp.result_type(leaf)
-    if dtype.kind == "f":
-        return as_real(leaf)
-    return strongly_typed(leaf) if isinstance(leaf, Array) else np.asarray(leaf, dtype)[()]
+    return dataclasses.replace(params, **{LIMIT: limit}) if hasattr(params, LIMIT) else params

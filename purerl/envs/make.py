@@ -1,5 +1,6 @@
 """From whatever a user calls an environment to an `Env`."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,11 +12,11 @@ EnvLike = Any
 
 
 def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **params: Any) -> Env:
-    """An environment from an id or a gymnax instance. Keywords set its `EnvParams` fields.
+    """An environment from an id, a gymnax instance or another one. Keywords set its parameters.
 
     Args:
-        env: An id such as "CartPole-v1", a gymnax environment or wrapper, or the pair that
-            `gymnax.make` returns.
+        env: An id such as "CartPole-v1" or "brax/hopper", a gymnax environment or wrapper, the
+            pair that `gymnax.make` returns, or an `Env`.
         time_limit_terminates: Whether reaching the time limit ends the task itself, so that
             nothing is bootstrapped there. By default it does only in the gymnax tasks that
             observe the time and have no other ending.
@@ -26,30 +27,35 @@ def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **param
         raise UsageError(
             f"time_limit_terminates must be True or False, got {time_limit_terminates!r}"
         )
-    unchanged = not params and time_limit_terminates is None
-    if isinstance(env, Env) and unchanged:
+    if isinstance(env, str) and "/" in env:
+        from purerl.envs import suites
+
+        return suites.adapt(env, params, time_limit_terminates)
+    if isinstance(env, str):
+        env = _default(resolve("environment", env, env_ids()))
+    if not isinstance(env, Env):
+        env = _from_gymnax(env, params)
+    elif params:
+        env = env.simulator.with_fields(env, params)
+    if time_limit_terminates is None:
         return env
+    return dataclasses.replace(env, time_limit_terminates=bool(time_limit_terminates))
+
+
+def _from_gymnax(env: Any, fields: dict[str, Any]) -> Env:
     from purerl.envs import gymnax  # importing it takes seconds and starts JAX's backend
 
-    base = None
-    if isinstance(env, str):
-        env_id = resolve("environment", env, env_ids())
-        if unchanged:
-            return _default(env_id)
-        env = gymnax.by_id(env_id)
-    elif isinstance(env, Env) and isinstance(env.simulator, gymnax.Gymnax):
-        if time_limit_terminates is None:
-            time_limit_terminates = env.time_limit_terminates
-        env, base = env.simulator.env, env.simulator.with_limit(env.params)
-    elif isinstance(env, tuple):
-        env, base = env
-    if isinstance(env, type) or not hasattr(env, "default_params"):
-        raise UsageError(f"an environment is an id or a gymnax instance, got {env!r}")
-    return gymnax.adapt(env, base, params, time_limit_terminates)
+    instance, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+    if isinstance(instance, type) or not hasattr(instance, "default_params"):
+        raise UsageError(
+            "an environment is an id or a gymnax instance, or comes from env_from_functions; "
+            f"got {env!r}"
+        )
+    return gymnax.adapt(instance, params, fields)
 
 
 def env_ids() -> list[str]:
-    """The ids that `make_env` knows."""
+    """gymnax's ids."""
     from purerl.envs import gymnax
 
     return gymnax.ids()

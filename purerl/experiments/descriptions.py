@@ -17,7 +17,7 @@ from purerl import networks
 from purerl.agents import AGENTS, Agent
 from purerl.agents.rules import Count, Sizes
 from purerl.agents.settings import describe as describe_setting
-from purerl.envs import Env, env_ids, make_env
+from purerl.envs import Env, make_env
 from purerl.errors import UsageError, resolve
 from purerl.experiments.fingerprints import array_digest, env_digest
 from purerl.experiments.grids import ENV, LOSS, agent_at, env_at
@@ -63,8 +63,7 @@ def _describe_term(key: str, change: Any) -> Description:
 
 def describe_env(env: Env) -> Description:
     values = _parameters(env)
-    if env.name in env_ids():
-        default = make_env(env.name)
+    if (default := _by_name(env.name)) is not None:
         if env is default:
             return {"env": env.name}
         usual = _parameters(default)
@@ -74,12 +73,20 @@ def describe_env(env: Env) -> Description:
     return {"env": own_code(env.name), **values}
 
 
+def _by_name(name: str) -> Env | None:
+    try:
+        return make_env(name)
+    except UsageError:
+        return None
+
+
 def _parameters(env: Env) -> Description:
     limit = {
         "max_steps_in_episode": env.task.max_steps,
         "time_limit_terminates": env.time_limit_terminates,
     }
-    return {ENV + name: plain(x) for name, x in {**flatten(env.params), **limit}.items()}
+    values = {**env.simulator.settings, **flatten(env.params), **limit}
+    return {ENV + name: plain(x) for name, x in values.items()}
 
 
 def _rebuilds(description: Description, env: Env) -> bool:

@@ -1,6 +1,7 @@
-"""Our spaces from those that a gymnax environment declares."""
+"""Our spaces from those that an environment declares: ours, gymnax's or Gymnasium's."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ from purerl.spaces import (
 
 def action_space(space: Any) -> ActionSpace:
     """A tuple or dict of discrete spaces, or a box of integers, is multi-discrete."""
-    if isinstance(space, ActionSpace):
+    if isinstance(space, MultiDiscrete):
         return space
     if hasattr(space, "nvec"):
         return MultiDiscrete(tuple(np.ravel(space.nvec).tolist()), shape=np.shape(space.nvec))
@@ -31,8 +32,8 @@ def action_space(space: Any) -> ActionSpace:
         return Discrete(int(space.n))
     if hasattr(space, "low"):
         return _box(space)
-    parts, structure = jax.tree.flatten(_as_tree(space))
-    if not all(hasattr(part, "n") for part in parts):
+    parts, structure = jax.tree.flatten(_as_tree(space), is_leaf=_is_ours)
+    if not parts or not all(hasattr(part, "n") for part in parts):
         raise UsageError(f"actions must be discrete, a box or several discrete ones, got {space}")
     return MultiDiscrete(tuple(int(part.n) for part in parts), structure=structure)
 
@@ -41,13 +42,19 @@ def _box(space: Any) -> Box | MultiDiscrete:
     shape = tuple(int(size) for size in np.atleast_1d(space.shape))
     traced = is_traced(space.low) or is_traced(space.high)
     broadcast: Any = jnp.broadcast_to if traced else np.broadcast_to
-    low, high = (broadcast(as_real(bound), shape).ravel() for bound in (space.low, space.high))
+    low, high = (broadcast(bound, shape).ravel() for bound in _bounds(space, shape))
     if not traced and not (low <= high).all():
         raise UsageError(f"the lower action bound {low} must not exceed the upper one, {high}")
-    if jnp.issubdtype(space.dtype, jnp.integer):
+    if jnp.issubdtype(getattr(space, "dtype", float), jnp.integer):
         return MultiDiscrete(tuple(map(int, high - low + 1)), tuple(map(int, low)), shape)
     bounded = traced or bool(is_finite_bound(low).all() and is_finite_bound(high).all())
     return Box(low, high, shape, bounded)
+
+
+def _bounds(space: Any, shape: tuple[int, ...]) -> list[Any]:
+    """A `Box` of ours may hold them flat already."""
+    bounds = [as_real(space.low), as_real(space.high)]
+    return [x.reshape(shape) if x.size == math.prod(shape) else x for x in bounds]
 
 
 def observations(example: Tree, declared: Any, binary: bool) -> Observations:
@@ -63,9 +70,18 @@ def observations(example: Tree, declared: Any, binary: bool) -> Observations:
             return dataclasses.replace(field, categories=int(space.n))  # type: ignore[union-attr]
         return field
 
-    spaces = dict(jax.tree.leaves_with_path(_as_tree(declared)))
+    spaces = by_path(declared)
     fields, structure = jax.tree.flatten(jax.tree.map_with_path(describe, example))
     return Observations(structure, tuple(fields))
+
+
+def by_path(space: Any) -> dict[Any, Any]:
+    """The space of each array of an observation."""
+    return dict(jax.tree.leaves_with_path(_as_tree(space), is_leaf=_is_ours))
+
+
+def _is_ours(space: Any) -> bool:
+    return isinstance(space, ActionSpace)
 
 
 def _as_tree(space: Any) -> Tree:

@@ -1,0 +1,171 @@
+"""An environment from a plain `reset` and `step`: we count the time and start the next episode."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.envs import declared, parameters
+from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
+from purerl.envs.parameters import LIMIT
+from purerl.errors import UsageError
+from purerl.pytrees import Tree, select, strongly_typed
+from purerl.spaces import Task
+
+
+class Dynamics(Protocol):
+    """One episode of a task. It must be hashable, and equal for equal dynamics."""
+
+    @property
+    def name(self) -> str: ...
+
+    def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
+        """The first observation and state."""
+
+    def step(self, key: Array, state: Tree, action: Tree, params: Tree) -> tuple[Any, ...]:
+        """The observation, state, reward and `terminated`, and optionally `truncated`."""
+
+
+class Timed(NamedTuple):
+    time: Array  # steps since the episode began
+    inner: Tree
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """The simulator that plays one episode of its dynamics after another."""
+
+    dynamics: Dynamics
+    max_steps: int | None
+    draws_resets: bool
+    truncates_only_at_limit: bool
+    declared: Any = dataclasses.field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.dynamics.name
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return {}
+
+    def observation_space(self, params: Tree) -> Any:
+        return self.declared
+
+    def with_fields(self, env: Env, fields: Mapping[str, Any]) -> Env:
+        fields = dict(fields)
+        limit = parameters.whole_limit(fields.pop(LIMIT)) if LIMIT in fields else self.max_steps
+        return dataclasses.replace(
+            env,
+            params=parameters.typed(parameters.changed(env.params, fields)),
+            task=dataclasses.replace(env.task, max_steps=limit),
+            simulator=dataclasses.replace(self, max_steps=limit),
+        )
+
+    def reset(self, key: Array, params: Tree) -> tuple[Tree, Timed]:
+        obs, state = _reset(self.dynamics, key, params)
+        return obs, Timed(jnp.zeros((), jnp.int32), state)
+
+    def draw(self, key: Array, params: Tree) -> Tree:
+        return self._with_reset(key, params) if self.draws_resets else key
+
+    def step(self, draw: Tree, state: Timed, action: Tree, params: Tree) -> Outcome:
+        key, fresh = draw if self.draws_resets else self._with_reset(draw, params)
+        final_obs, state, *rest = step = self.transition(key, state, action, params)
+        check_unchanged("obs", fresh[0], final_obs)
+        check_unchanged("state", fresh[1].inner, state.inner)
+        obs, state = select(step.ended, fresh, (final_obs, state))
+        return Outcome(obs, state, *rest, final_obs)
+
+    def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:
+        step = _step(self.dynamics.step(key, state.inner, action, params))
+        time = state.time + 1
+        late = self.max_steps is not None and time >= self.max_steps
+        return step._replace(state=Timed(time, step.state), truncated=step.truncated | late)
+
+    def _with_reset(self, key: Array, params: Tree) -> tuple[Array, tuple[Tree, Timed]]:
+        step_key, reset_key = jax.random.split(key)
+        return step_key, self.reset(reset_key, params)
+
+
+def _reset(dynamics: Dynamics, key: Array, params: Tree) -> tuple[Tree, Tree]:
+    result = dynamics.reset(key, params)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise UsageError("the environment's reset must return (obs, state)")
+    return strongly_typed(result)
+
+
+def _step(result: Any) -> Transition:
+    if not isinstance(result, tuple) or len(result) not in (4, 5) or isinstance(result[-1], dict):
+        raise UsageError(
+            "the environment's step must return (obs, state, reward, terminated), "
+            "with truncated as an optional fifth"
+        )
+    return Transition.of(*result)
+
+
+def from_dynamics(
+    dynamics: Dynamics,
+    actions: Any,
+    observations: Any = None,
+    params: Tree = None,
+    max_steps: int | None = None,
+) -> Env:
+    """`env_from_functions`, for functions that are the methods of one object."""
+    space, params = declared.action_space(actions), parameters.typed(params)
+    max_steps = None if max_steps is None else parameters.whole_limit(max_steps)
+    obs, state, may_truncate = _first_step.eval_shape(dynamics, space, params)
+    task = Task(space, declared.observations(obs, observations, binary=False), max_steps)
+    task.check()
+    small = is_small((obs, state))
+    simulator = Episodes(dynamics, max_steps, small, not may_truncate, observations)
+    return Env(params, task, simulator, time_limit_terminates=False)
+
+
+@functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is built
+def _first_step(dynamics: Dynamics, space: Any, params: Tree) -> tuple[Tree, Tree, Tree]:
+    key = jax.random.key(0)
+    obs, state = _reset(dynamics, key, params)
+    result = dynamics.step(key, state, space.to_env(space.example()), params)
+    _step(result)
+    return obs, state, result[4:]
+
+
+@dataclass(frozen=True)
+class _Functions:
+    name: str
+    reset: Callable[..., Any]
+    step: Callable[..., Any]
+
+
+def env_from_functions(
+    reset: Callable[[Array, Tree], tuple[Tree, Tree]],
+    step: Callable[[Array, Tree, Tree, Tree], tuple[Any, ...]],
+    actions: Any,
+    observations: Any = None,
+    *,
+    params: Tree = None,
+    max_steps_in_episode: int | None = None,
+    name: str = "MyEnv",
+) -> Env:
+    """An environment from two pure functions, which need not count time or start over.
+
+    Args:
+        reset: `(key, params) -> (obs, state)`.
+        step: `(key, state, action, params) -> (obs, state, reward, terminated)`. A fifth value
+            is `truncated`, for an episode that is cut short by something other than the limit.
+        actions: A space of `purerl.spaces`, gymnax or Gymnasium.
+        observations: Likewise, or a dict or tuple of spaces. It tells which integers are labels,
+            and gives `check_env` the bounds.
+        params: A dict, dataclass or named tuple of numbers and arrays. They are traced, and
+            `make_env` and sweeps set them by name.
+        max_steps_in_episode: The step at which an episode is truncated.
+        name: What logs and plots call it.
+    """
+    functions: Any = _Functions(name, reset, step)
+    return from_dynamics(functions, actions, observations, params, max_steps_in_episode)

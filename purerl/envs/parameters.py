@@ -1,0 +1,92 @@
+"""An environment's parameters: changing them by name, in types that never compile again."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purerl.errors import UsageError, unknown
+from purerl.pytrees import Tree, as_real, is_traced, strongly_typed
+
+LIMIT = "max_steps_in_episode"
+
+
+def by_name(params: Tree) -> dict[str, Any]:
+    """The fields of a dict, a dataclass or a named tuple. Anything else has none."""
+    if dataclasses.is_dataclass(params):
+        return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    if hasattr(params, "_asdict"):
+        return params._asdict()
+    return dict(params) if isinstance(params, Mapping) else {}
+
+
+def changed(params: Tree, fields: Mapping[str, Any]) -> Tree:
+    """A copy with new values. "outer/inner" names a field of a field."""
+    for path, value in fields.items():
+        known = by_name(params)
+        name, _, rest = (path, "", "") if path in known else path.partition("/")
+        if name not in known:
+            raise unknown("environment parameter", name, dict.fromkeys([*known, LIMIT]))
+        new = changed(known[name], {rest: value}) if rest else _like(known[name], name, value)
+        params = _replaced(params, **{name: new})
+    return params
+
+
+def _replaced(params: Tree, /, **fields: Any) -> Tree:
+    if isinstance(params, Mapping):
+        return {**params, **fields}
+    if hasattr(params, "_replace"):
+        return params._replace(**fields)
+    return dataclasses.replace(params, **fields)
+
+
+def _like(default: Any, name: str, value: Any) -> Any:
+    """`value` in the type of the default that it replaces, if that is a number or an array."""
+    if name == LIMIT:
+        return whole_limit(value)
+    if not isinstance(default, int | float | np.generic | np.ndarray | Array):
+        return value
+    if np.ndim(value) and not np.ndim(default):
+        raise UsageError(
+            f"environment parameter {name} must be one number; "
+            "use purerl.sweep or jax.vmap for several"
+        )
+    dtype = jnp.result_type(default)
+    if is_traced(value):
+        return value.astype(jnp.promote_types(dtype, value.dtype))
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or np.isnan(array).any():
+        raise UsageError(f"environment parameter {name} must be a number, got {value!r}")
+    # An integer default need not mean a count: `reward: float = 1` is common.
+    exact = dtype.kind == "f" or (array.astype(dtype) == array).all()
+    return array.astype(dtype if exact else np.float32)[()]
+
+
+def whole_limit(limit: Any) -> int:
+    if is_traced(limit):
+        raise UsageError(f"{LIMIT} is static and cannot be traced or vmapped; use purerl.sweep")
+    number = np.asarray(limit).dtype.kind in "iuf" and not np.ndim(limit)
+    if not (number and 1 <= limit < 2**31 and limit == int(limit)):
+        raise UsageError(f"{LIMIT} must be a whole number from 1 to 2^31 - 1, got {limit!r}")
+    return int(limit)
+
+
+def typed(params: Tree) -> Tree:
+    """Each leaf in one type, whether it came from Python, NumPy or JAX."""
+
+    def convert(path: Any, leaf: Any) -> Any:
+        if not isinstance(leaf, int | float | np.generic | np.ndarray | Array):
+            raise UsageError(
+                f"params{jax.tree_util.keystr(path)} is traced, so it must be a number or an "
+                f"array, got {leaf!r}; keep it in the environment's code"
+            )
+        dtype = jnp.result_type(leaf)
+        if jnp.issubdtype(dtype, jnp.floating):
+            return as_real(leaf)
+        return strongly_typed(leaf) if isinstance(leaf, Array) else np.asarray(leaf, dtype)[()]
+
+    return jax.tree.map_with_path(convert, params)

@@ -13,6 +13,7 @@ from jax import Array
 from purerl.envs import declared, parameters
 from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
 from purerl.envs.parameters import LIMIT
+from purerl.envs.restarts import restart_if
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Task
@@ -72,14 +73,19 @@ class Episodes:
         return obs, Timed(jnp.zeros((), jnp.int32), state)
 
     def draw(self, key: Array, params: Tree) -> Tree:
-        return self._with_reset(key, params) if self.draws_resets else key
+        step_key, reset_key = jax.random.split(key)
+        return step_key, self.reset(reset_key, params) if self.draws_resets else reset_key
 
     def step(self, draw: Tree, state: Timed, action: Tree, params: Tree) -> Outcome:
-        key, fresh = draw if self.draws_resets else self._with_reset(draw, params)
+        key, start = draw
         final_obs, state, *rest = step = self.transition(key, state, action, params)
+        fresh = start if self.draws_resets else jax.eval_shape(self.reset, start, params)
         check_unchanged("obs", fresh[0], final_obs)
         check_unchanged("state", fresh[1].inner, state.inner)
-        obs, state = select(step.ended, fresh, (final_obs, state))
+        if self.draws_resets:
+            obs, state = select(step.ended, start, (final_obs, state))
+        else:
+            obs, state = restart_if(step.ended, self.reset, (start, params), (final_obs, state))
         return Outcome(obs, state, *rest, final_obs)
 
     def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:
@@ -87,10 +93,6 @@ class Episodes:
         time = state.time + 1
         late = self.max_steps is not None and time >= self.max_steps
         return step._replace(state=Timed(time, step.state), truncated=step.truncated | late)
-
-    def _with_reset(self, key: Array, params: Tree) -> tuple[Array, tuple[Tree, Timed]]:
-        step_key, reset_key = jax.random.split(key)
-        return step_key, self.reset(reset_key, params)
 
 
 def _reset(dynamics: Dynamics, key: Array, params: Tree) -> tuple[Tree, Tree]:

@@ -1,0 +1,36 @@
+"""What Brax and Playground share: a state that holds the observation, the reward and `done`."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax import Array
+
+from purerl.envs.env import Env
+from purerl.envs.functions import from_dynamics
+from purerl.pytrees import Tree
+from purerl.spaces import Box
+
+
+@dataclass(frozen=True)
+class Physics:
+    """A bare environment. The suites' wrappers drop the final observation and reuse one start."""
+
+    name: str
+    env: Any
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
+        state = self.env.reset(jax.random.key_data(key))
+        return state.obs, state
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def step(self, key: Array, state: Tree, action: Array, params: Tree) -> tuple[Any, ...]:
+        state = self.env.step(state, action)
+        return state.obs, state, state.reward, state.done
+
+
+def from_physics(env_id: str, env: Any, limit: int) -> Env:
+    actions = Box(-1.0, 1.0, (env.action_size,))
+    return from_dynamics(Physics(env_id, env), actions, params={}, max_steps=limit)

@@ -190,6 +190,13 @@ def test_a_meta_gradient_through_advance_matches_finite_differences():
         ({"key": jax.random.split(KEY)}, "one key"),
         ({"agent": rl.ppo}, r"such as purerl.ppo\(\)"),
         ({"agent": small("dqn", warmup_steps=5000)}, "warmup_steps=5000 is longer than the budget"),
+        ({"agent": small("dqn", buffer_size=1e12)}, r"needs [\d.]+ TB.*lower buffer_size=1000"),
+        ({"agent": small("a2c", hidden_sizes=(1e6, 1e6))}, r"TB of memory.*lower hidden_sizes"),
+        ({"agent": small("ppo", num_envs=1e12)}, r"TB of memory.*lower num_envs=1000"),
+        (  # the buffer alone would fit
+            {"agent": small("dqn", buffer_size=1e7, batch_size=1e7, hidden_sizes=1e6)},
+            r"TB of memory.*lower batch_size=10000000",
+        ),
         ({"agent": small("td3")}, "actions are discrete; these agents fit: .*dqn"),
         ({"agent": small("pqn"), "env": "Pendulum-v1"}, "are continuous; these agents fit: .*td3"),
     ],

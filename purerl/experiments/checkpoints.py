@@ -17,8 +17,8 @@ import jax
 import numpy as np
 
 from purerl.errors import UsageError
-from purerl.experiments import memory
 from purerl.experiments.records import REPLAY, Record, row, without_replay
+from purerl.loop import memory
 
 PARTIAL = ".partial"
 _INDEX = "index.json"
@@ -31,6 +31,8 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], **about: Any) -> 
     remove(path)
     try:
         _checkpointer().save(partial.absolute(), stored)
+        # Orbax notes the absolute path here, which has no place in a folder that gets shared.
+        (partial / "commit_success.txt").write_bytes(b"")
         files = sorted(file for file in partial.rglob("*") if file.is_file())
         checksums = {file.relative_to(partial).as_posix(): _checksum(file) for file in files}
         write_text(partial / _INDEX, json.dumps({**about, "crc32": checksums}))

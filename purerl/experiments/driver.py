@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Iterator
 
-from purerl.experiments import memory
 from purerl.experiments.descriptions import title
 from purerl.experiments.devices import Hosts, choose_devices
 from purerl.experiments.folder import RunFolder
@@ -18,6 +17,7 @@ from purerl.experiments.records import Record, row, without_replay
 from purerl.experiments.results import as_asked, sweep_of
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.wave import Wave
+from purerl.loop import memory
 from purerl.pytrees import size_in_bytes
 
 _CHUNK_SECONDS = 0.4

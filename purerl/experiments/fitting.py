@@ -16,10 +16,10 @@ from purerl.experiments.driver import execute
 from purerl.experiments.grids import AgentLike, Grid, labels_of, point_at
 from purerl.experiments.job import Job, Point
 from purerl.experiments.loading import load
-from purerl.experiments.memory import free_on_host
 from purerl.experiments.options import Options
 from purerl.experiments.results import FittedRun
 from purerl.experiments.sweeps import Sweep
+from purerl.loop.memory import free_on_host
 from purerl.loop.state import as_key, plan
 from purerl.pytrees import is_traced
 

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from purerl.errors import UsageError
-from purerl.experiments import memory, programs
+from purerl.experiments import programs
 from purerl.experiments.devices import Devices, Hosts, Layout
 from purerl.experiments.job import Job, Point
 from purerl.experiments.records import stack, without_keys
-from purerl.loop import State
+from purerl.loop import State, memory
 from purerl.loop.state import initial_state
 from purerl.pytrees import Tree, size_in_bytes
 
@@ -46,7 +46,9 @@ class Group:
             self.devices = self.devices[: len(self.runs)]
         self.state = state_shapes(self.job.key, self.point)
         self.free = self.job.options.max_memory_bytes or memory.free_on_each(self.devices)
-        self.least = memory.least_needed(self.point, self.state) // self.shares + self._host_copy
+        self.least = (
+            memory.least_needed(self.point.agent, self.state) // self.shares + self._host_copy
+        )
         if self.least > self.free:
             raise self._too_large(self.least)
 
@@ -134,8 +136,8 @@ class Group:
         return math.ceil(per_device / math.ceil(per_device / max(most, 1)))
 
     def _too_large(self, needed: int) -> UsageError:
-        point, state, shares = self.point, self.state, self.shares
-        return memory.too_large(point, state, needed * shares, self.free * shares)
+        agent, state, shares = self.point.agent, self.state, self.shares
+        return memory.too_large(agent, state, needed * shares, self.free * shares)
 
 
 @functools.partial(jax.jit, static_argnames="seeds")

@@ -61,7 +61,7 @@ def started_from(source: Tree, fresh: State, agent: Agent, env: Env) -> State:
     if source is None:
         return fresh
     if isinstance(source, State):
-        state = source.replace(key=fresh.key, diverged=fresh.diverged, budget=fresh.budget)
+        state = source.replace(key=fresh.key, budget=fresh.budget)
         _check_fit("from_state", state, fresh)
         return state
     given = {"params": source["params"], "observation normaliser": source["observations"]}

@@ -7,6 +7,8 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.envs import Env
+from purerl.errors import UsageError
+from purerl.loop.divergence import Divergence, read_fault
 from purerl.loop.log import window_ends
 from purerl.loop.policy import Policy
 from purerl.loop.state import State
@@ -44,6 +46,16 @@ class Run:
     def diverged(self) -> Array:
         """Whether an observation, reward, loss, gradient or weight was ever not finite."""
         return self.state.diverged
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """When it diverged and in what, or None. It is for one run, outside jit."""
+        if is_traced(fault := self.state.fault) or fault.ndim > 1:
+            raise UsageError(
+                "divergence is for one run, outside jit; use run.diverged, or take a run from a "
+                "batch with jax.tree.map(lambda x: x[i], runs)"
+            )
+        return read_fault(fault, self.state.budget, self.means)
 
     @property
     def policy(self) -> Policy:

@@ -1,8 +1,8 @@
 """All that training carries from one iteration to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,10 @@ from purerl.agents.rules import Count
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Batch, Budget, Clock
+from purerl.loop import divergence, memory
 from purerl.loop.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
 from purerl.loop.rollout import LiveEpisodes, start_episodes
+from purerl.metrics import Mean
 from purerl.pytrees import Replaceable, Tree, pytree, static, strongly_typed
 from purerl.updates import Learning
 
@@ -31,6 +33,7 @@ class State(Replaceable):
     observation_normalizer: ObservationNormalizer | None
     reward_normalizer: RewardNormalizer | None
     diverged: Array
+    fault: Array  # when it diverged, and in what
     budget: Budget = static()
 
     @property
@@ -41,11 +44,18 @@ class State(Replaceable):
     def normalize(self) -> Callable[[Tree], Tree]:
         return self.observation_normalizer or unchanged
 
+    def watched(self, iteration: Array, steps: Batch, metrics: Mapping[str, Mean]) -> Self:
+        """With a note of anything in this iteration that is not finite, if it is the first."""
+        fault = divergence.watch(self.fault, iteration, steps, metrics)
+        return self.replace(fault=fault, diverged=fault[1] != 0)
+
 
 def init(key: Array, agent: Agent, env: EnvLike, steps: int) -> State:
     """The state before the first iteration of a run of `steps` environment steps."""
     env = make_env(env)
-    return initial_state(as_key(key), agent, env, plan(agent, env, steps))
+    arguments = (as_key(key), agent, env, plan(agent, env, steps))
+    memory.check_fit(agent, initial_state.eval_shape(*arguments))
+    return initial_state(*arguments)
 
 
 def plan(agent: Agent, env: Env, steps: int) -> Budget:
@@ -104,6 +114,7 @@ def initial_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
             observation_normalizer,
             reward_normalizer,
             no,
+            divergence.no_fault(),
             budget,
         )
     )

@@ -12,11 +12,12 @@ from purerl.agents.rules import Count
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Budget
+from purerl.loop import divergence, memory
 from purerl.loop.iteration import iterate
 from purerl.loop.log import Log, window_ends
 from purerl.loop.run import Run
 from purerl.loop.state import State, as_key, initial_state, plan
-from purerl.pytrees import all_finite, is_traced
+from purerl.pytrees import is_traced
 
 
 def train(key: Array, agent: Agent, env: EnvLike, steps: int, log_points: int = 100) -> Run:
@@ -40,6 +41,7 @@ def _train(
     key: Array, agent: Agent, env: Env, budget: Budget, log_points: int
 ) -> tuple[State, dict[str, Array]]:
     state = initial_state(key, agent, env, budget)
+    check_memory(state, agent, env)  # while tracing, so that a repeated call pays nothing
     log = empty_log(state, agent, env, log_points)
     state, log = run_iterations(state, log, agent, env, 0, budget.iterations)
     return state, log.means()
@@ -75,6 +77,11 @@ def _advance(
     return state, {name: means[0] for name, means in log.means().items()}
 
 
+def check_memory(state: State, agent: Agent, env: Env) -> None:
+    memory.check_fit(agent, state)  # first, as an iteration of an absurd size may fail to trace
+    memory.check_fit(agent, state, iterate.trace(state, agent, env, jnp.zeros((), jnp.int32)).jaxpr)
+
+
 def empty_log(state: State, agent: Agent, env: Env, windows: int) -> Log:
     _, metrics = iterate.eval_shape(state, agent, env, jnp.zeros((), jnp.int32))
     return Log.empty(metrics, windows)
@@ -97,4 +104,6 @@ def run_iterations(
         return state, log.add((done >= ends).sum(), metrics)
 
     state, log = jax.lax.fori_loop(0, count, body, (state, log))
-    return state.replace(diverged=state.diverged | ~all_finite(state.params)), log
+    last = state.budget.first + start + count - 1
+    fault = divergence.note(state.fault, jnp.int32(last), {"weights": state.params})
+    return state.replace(fault=fault, diverged=state.diverged | (fault[1] != 0)), log

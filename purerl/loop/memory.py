@@ -2,19 +2,22 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import psutil
 
+from purerl.agents import Agent
 from purerl.errors import UsageError
-from purerl.experiments.devices import Devices
-from purerl.experiments.job import Point
-from purerl.loop import State
-from purerl.pytrees import size_in_bytes
+from purerl.pytrees import Tree, size_in_bytes
 
 SHARE_FOR_RESULTS = 0.25
 """Finished runs keep their replay buffers only if all of them fit in this much of the memory."""
+
+# No compiler fuses these away, so their operands and result lie in memory together.
+_PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
 def free_on_host() -> int:
@@ -31,12 +34,14 @@ def free_on_host() -> int:
     return max(min(limits), 0)
 
 
-def free_on_each(devices: Devices) -> int:
+def free_on_each(devices: Sequence[Any]) -> int:
     """In bytes. CPU devices share the host's memory."""
     own = [device for device in devices if device in device.client.local_devices()]
     if own[0].platform == "cpu":
         return free_on_host() // len(own)
-    return min(x["bytes_limit"] - x["bytes_in_use"] for x in (d.memory_stats() for d in own))
+    # An allocator that reserves nothing ahead reports no limit.
+    stats = [device.memory_stats() or {} for device in own]
+    return min(x.get("bytes_limit", sys.maxsize) - x.get("bytes_in_use", 0) for x in stats)
 
 
 def needed_by(compiled: Any) -> int:
@@ -46,20 +51,32 @@ def needed_by(compiled: Any) -> int:
     return held + sizes.temp_size_in_bytes
 
 
-def least_needed(point: Point, state: State) -> int:
-    """A lower bound for one run that takes no compiling: its state and one rollout."""
-    return size_in_bytes(state) + _rollout_bytes(point, state)
+def least_needed(agent: Agent, state: Tree, iteration: Any = None) -> int:
+    """A lower bound for one run that takes no compiling.
+
+    It counts the state, one rollout, and the largest product in the jaxpr of an `iteration`.
+    """
+    largest = 0 if iteration is None else max(_product_sizes(iteration), default=0)
+    beside_weights = max(largest - size_in_bytes(state.params), 0)
+    return size_in_bytes(state) + max(_rollout_bytes(agent, state), beside_weights)
 
 
-def too_large(point: Point, state: State, needed: int, free: int) -> UsageError:
-    settings = point.agent.settings
+def check_fit(agent: Agent, state: Tree, iteration: Any = None) -> None:
+    """Refuse a run that would not fit even if it were spread over all the devices."""
+    free = free_on_each(jax.devices()) * jax.device_count()
+    if (needed := least_needed(agent, state, iteration)) > free:
+        raise too_large(agent, state, needed, free)
+
+
+def too_large(agent: Agent, state: Tree, needed: int, free: int) -> UsageError:
+    settings = agent.settings
     batch = ["batch_size"] if "batch_size" in settings else ["num_envs", "rollout_length"]
-    rollout = size_in_bytes(state.episodes) + _rollout_bytes(point, state)
+    rollout = size_in_bytes(state.episodes) + _rollout_bytes(agent, state)
     causes = [
         (size_in_bytes(state.experience), ["buffer_size"]),
         (size_in_bytes(state.learning), ["torso" if settings["torso"] else "hidden_sizes"]),
         (rollout, ["num_envs", "rollout_length"]),
-        (needed - 2 * least_needed(point, state), batch),
+        (needed - 2 * least_needed(agent, state), batch),
     ]
     lower = " or ".join(f"{name}={settings[name]}" for name in max(causes)[1] if name in settings)
     return refusal(needed, free, lower)
@@ -71,9 +88,18 @@ def refusal(needed: int, free: int, lower: str) -> UsageError:
     )
 
 
-def _rollout_bytes(point: Point, state: State) -> int:
-    length = point.budget.steps_per_iteration // point.agent.shared.num_envs
+def _rollout_bytes(agent: Agent, state: Tree) -> int:
+    length = state.budget.steps_per_iteration // agent.shared.num_envs
     return length * size_in_bytes(state.episodes.obs)
+
+
+def _product_sizes(jaxpr: Any) -> Iterator[int]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _PRODUCTS:
+            yield size_in_bytes([x.aval for x in (*equation.invars, *equation.outvars)])
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from _product_sizes(inner)
 
 
 def in_units(size: float) -> str:

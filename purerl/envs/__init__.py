@@ -3,5 +3,18 @@
 from purerl.envs.env import Env, Outcome, Simulator
 from purerl.envs.functions import env_from_functions
 from purerl.envs.make import EnvLike, env_ids, make_env
+from purerl.envs.wrappers import action_repeat, frame_stack, randomize, time_limit
 
-__all__ = ["Env", "EnvLike", "Outcome", "Simulator", "env_from_functions", "env_ids", "make_env"]
+__all__ = [
+    "Env",
+    "EnvLike",
+    "Outcome",
+    "Simulator",
+    "action_repeat",
+    "env_from_functions",
+    "env_ids",
+    "frame_stack",
+    "make_env",
+    "randomize",
+    "time_limit",
+]

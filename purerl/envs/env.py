@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, pytree, size_in_bytes, static, strongly_typed
 from purerl.spaces import Task
@@ -94,6 +95,7 @@ class Env:
     def name(self) -> str:
         return self.simulator.name
 
+    @explained()
     def reset(self, key: Array) -> tuple[Tree, Tree]:
         """The first observation and state of an episode."""
         return strongly_typed(self.simulator.reset(key, self.params))
@@ -106,6 +108,7 @@ class Env:
         """The randomness of one step, which a rollout draws for all its steps at once."""
         return self.simulator.draw(key, self.params)
 
+    @explained()
     def step_with(self, draw: Tree, state: Tree, action: Tree) -> Outcome:
         outcome = self.simulator.step(draw, state, action, self.params)
         step = Transition.of(*outcome[:-1])

@@ -14,6 +14,7 @@ from purerl.envs import declared, parameters
 from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
 from purerl.envs.parameters import LIMIT
 from purerl.envs.restarts import restart_if
+from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Task
@@ -130,6 +131,7 @@ def from_dynamics(
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is built
+@explained()
 def _first_step(dynamics: Dynamics, space: Any, params: Tree) -> tuple[Tree, Tree, Tree]:
     key = jax.random.key(0)
     obs, state = _reset(dynamics, key, params)

@@ -14,8 +14,9 @@ from jax import Array
 
 from purerl.envs import parameters
 from purerl.envs.declared import action_space, observations
-from purerl.envs.env import Env, Outcome, Transition, is_small
+from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
 from purerl.envs.parameters import LIMIT
+from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
@@ -77,6 +78,8 @@ class Gymnax:
         key, fresh_obs, fresh_state = draw
         final_obs, state, *rest = step = self.transition(key, state, action, params)
         fresh = (self.observations.widen(fresh_obs), fresh_state)
+        check_unchanged("obs", fresh[0], final_obs)
+        check_unchanged("state", fresh[1], state)
         return Outcome(*select(step.ended, fresh, (final_obs, state)), *rest, final_obs)
 
     def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
@@ -119,6 +122,7 @@ def by_id(env_id: str) -> Any:
         return gymnax.make(env_id)[0]
 
 
+@explained()
 def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
     """An `Env` from a gymnax environment, its parameters or None, and changes to them."""
     with jax.ensure_compile_time_eval():

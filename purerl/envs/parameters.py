@@ -66,13 +66,17 @@ def _like(default: Any, name: str, value: Any) -> Any:
     return array.astype(dtype if exact else np.float32)[()]
 
 
+def whole_number(name: str, value: Any) -> int:
+    if is_traced(value):
+        raise UsageError(f"{name} is static and cannot be traced or vmapped; use purerl.sweep")
+    number = np.asarray(value).dtype.kind in "iuf" and not np.ndim(value)
+    if not (number and 1 <= value < 2**31 and value == int(value)):
+        raise UsageError(f"{name} must be a whole number from 1 to 2^31 - 1, got {value!r}")
+    return int(value)
+
+
 def whole_limit(limit: Any) -> int:
-    if is_traced(limit):
-        raise UsageError(f"{LIMIT} is static and cannot be traced or vmapped; use purerl.sweep")
-    number = np.asarray(limit).dtype.kind in "iuf" and not np.ndim(limit)
-    if not (number and 1 <= limit < 2**31 and limit == int(limit)):
-        raise UsageError(f"{LIMIT} must be a whole number from 1 to 2^31 - 1, got {limit!r}")
-    return int(limit)
+    return whole_number(LIMIT, limit)
 
 
 def typed(params: Tree) -> Tree:

@@ -29,6 +29,7 @@ from .envs import env_from_functions as env_from_functions
 from .envs import make_env as make_env
 from .errors import UsageError as UsageError
 from .experiments.compile_cache import enable_compile_cache as enable_compile_cache
+from .experiments.exporting import export as export
 from .experiments.fitting import fit as fit
 from .experiments.fitting import sweep as sweep
 from .experiments.folder import StorageError as StorageError

@@ -240,6 +240,18 @@ class Task:
     observations: Observations = static()
     max_steps: int | None = static()
 
+    @property
+    def shapes(self) -> str:
+        """In words, all that a policy must match."""
+        observed = ", ".join(
+            f"Discrete({field.categories})" + (f" x {field.shape}" if field.shape else "")
+            if field.categories
+            else str(field.shape)
+            for field in self.observations.fields
+        )
+        actions = f"{type(self.actions).__name__}{self.actions.noise_shape}"
+        return f"observations {observed} and actions {actions}"
+
     def check(self) -> None:
         """Raise if the observation holds a mask that does not fit the actions."""
         fields = self.observations.map(lambda field: field)

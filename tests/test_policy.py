@@ -134,6 +134,23 @@ def test_evaluation_averages_over_episodes_started_and_reports_those_it_stops():
     assert_same(stopped.returns, np.minimum(score.returns, 10))
 
 
+def test_evaluation_stops_an_endless_episode_and_says_so():
+    endless = rl.env_from_functions(
+        lambda key, params: (CUES[0], ()), lambda *args: (CUES[0], (), 1, False), Discrete(3)
+    )
+    with pytest.warns(UserWarning, match="2 of 2 episodes never ended.*at 100,000 steps"):
+        score = rl.evaluate(KEY, trained("dqn").policy, endless, episodes=2)
+    assert_same(tuple(score), ([100_000] * 2, [100_000] * 2, [False] * 2))
+
+
+def test_greedy_can_be_traced():
+    policy, obs = trained("dqn").policy, np.repeat(CUES, 50, 0)
+    greedy, sampled = (policy.act(KEY, obs, x) for x in (True, False))
+    assert (greedy != sampled).any()
+    act = jax.jit(policy.act)
+    assert_same([act(KEY, obs, greedy=x) for x in (True, False)], [greedy, sampled])
+
+
 def test_bad_arguments_of_evaluate_are_refused():
     run = trained("dqn")
     with pytest.raises(rl.UsageError, match=r"\(1,\).*CartPole-v1 has observations \(4,\)"):

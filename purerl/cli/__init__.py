@@ -1,6 +1,7 @@
 """The `purerl` command. JAX is imported only once the arguments have been read."""
 
 import importlib
+import re
 import sys
 from collections.abc import Sequence
 
@@ -15,7 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module, function = arguments.handler.split(".")
         getattr(importlib.import_module(f"purerl.cli.{module}"), function)(arguments)
     except (UsageError, OSError) as error:
-        print("purerl:", " ".join(str(error).split("\n")), file=sys.stderr)
+        # One line, unless it is a list.
+        print("purerl:", re.sub(r"\n(?!- )", " ", str(error)), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as error:
         print("purerl:", str(error) or "stopped", file=sys.stderr)

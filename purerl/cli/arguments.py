@@ -74,7 +74,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     name = resolve("command", argv[0], commands)
     command = commands[name]
     known, settings = _split_off_settings(argv[1:], command.flags)
-    if settings and name not in ("train", "sweep"):
+    if settings and name not in ("train", "sweep", "check"):
         raise unknown("flag", flag(next(iter(settings))), command.flags)
     arguments = command.parse_intermixed_args(known)
     arguments.settings, arguments.parser, arguments.command = settings, command, name
@@ -154,6 +154,16 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub.add_value("max_steps", "N", "default 1000", 1_000)
     sub.add_argument("--out", metavar="FILE", help="default: DIR/episode.gif")
 
+    sub = command("export", "viewing.export", "save a policy as a file that JAX alone can run")
+    _policy_flags(sub)
+    sub.add_value("run", "I", "in a sweep, which of the point's seeds (default 0)", 0)
+    sub.add_argument("--out", metavar="FILE", help="default: DIR/policy.jax")
+
+    sub = command("check", "checking.check", "find what goes wrong in an environment")
+    sub.add_argument("env", help="module:name for your own, or an id; --env.NAME sets a parameter")
+    sub.add_value("episodes", "N", "of random actions (default 32)", 32)
+    sub.add_value("max_steps", "N", "for each episode (default 10000)", 10_000)
+
     sub = command("list", "listing.show", "list agents and environments, or an agent's settings")
     sub.add_argument("topic", nargs="?", metavar="WHAT", help="agents, envs, or an agent's name")
     sub.add_argument("--json", action="store_true", help="print one JSON object")
@@ -187,8 +197,12 @@ def _watching_flags(sub: _Parser) -> None:
 
 
 def _playing_flags(sub: _Parser) -> None:
-    sub.add_argument("folder", metavar="DIR")
     sub.add_value("seed", "S", "of the episodes (default 0)", 0)
+    _policy_flags(sub)
+
+
+def _policy_flags(sub: _Parser) -> None:
+    sub.add_argument("folder", metavar="DIR")
     sub.add_value("point", "I", "in a sweep, which point (default: the best)")
     sub.add_argument("--best", action="store_true", help="the best policy, not the last")
     sub.add_argument("--sample", action="store_true", help="sample actions, not the most likely")

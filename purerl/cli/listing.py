@@ -9,6 +9,7 @@ from purerl.agents import AGENTS
 from purerl.agents.settings import describe
 from purerl.cli.arguments import flag
 from purerl.envs import env_ids
+from purerl.envs.suites import SUITES
 from purerl.errors import resolve
 from purerl.experiments.descriptions import plain
 from purerl.experiments.text import text_table, value_text
@@ -34,6 +35,8 @@ def show(arguments: argparse.Namespace) -> None:
         [["environment", "tuned for"], *([env, " ".join(tuned[env])] for env in envs)],
     ]
     print("\n\n".join(text_table(rows) for rows in tables if rows[1:]))
+    if envs:
+        print(f"\nWith an extra, also SUITE/TASK, such as brax/hopper: {', '.join(SUITES)}")
 
 
 def agent_help(arguments: argparse.Namespace) -> None:

@@ -1,10 +1,11 @@
 """From a config, in which flags have already won over the file, to the points to train."""
 
 import functools
+import importlib
 import inspect
 import os
-import pkgutil
 import sys
+from types import FunctionType
 from typing import Any
 
 from purerl.agents import AGENTS, Agent
@@ -105,14 +106,27 @@ def own_object(reference: str) -> Any:
     """What "module:name" stands for. The module can be in the working folder."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    file, _, name = reference.partition(":")
+    module = file.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UsageError(f"cannot import {reference}: give module:name, from the working folder")
     try:
-        return pkgutil.resolve_name(reference.replace(".py:", ":"))
-    except (ImportError, AttributeError, ValueError) as error:
+        imported = importlib.import_module(module)
+    except ImportError as error:
         raise UsageError(f"cannot import {reference}: {error}") from None
+    if not hasattr(imported, name):
+        raise unknown(f"name in {module}", name, [x for x in dir(imported) if x[0] != "_"])
+    return getattr(imported, name)
 
 
 @functools.cache
 def own_env(reference: str) -> Any:
     """An environment, or a class or function that makes one. All points share the instance."""
     found = own_object(reference)
-    return found() if isinstance(found, type) or inspect.isfunction(found) else found
+    if not isinstance(found, type | FunctionType | functools.partial):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise UsageError(f"{reference} must make an environment from no arguments: {error}") from None
+    return found()

@@ -1,4 +1,4 @@
-"""`purerl eval`, `plot` and `render`."""
+"""`purerl eval`, `plot`, `render` and `export`."""
 
 import argparse
 import time
@@ -12,13 +12,14 @@ import numpy as np
 from purerl.cli import reports
 from purerl.cli.points import own_env, own_object
 from purerl.errors import UsageError
-from purerl.experiments import plots, rendering
+from purerl.experiments import exporting, plots, rendering
 from purerl.experiments.compile_cache import enable_compile_cache
 from purerl.experiments.descriptions import plain
 from purerl.experiments.loading import load, load_metrics
 from purerl.experiments.statistics import summarize
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.text import label_text, printable, score_text
+from purerl.loop import Policy
 from purerl.loop import evaluate as evaluate_policy
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -26,7 +27,7 @@ _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 def evaluate(arguments: argparse.Namespace) -> None:
     started = time.perf_counter()
-    result, key = _load(arguments)
+    result, key = _load(arguments), _key(arguments)
     label: dict[str, Any] = {}
     runs: Iterable[Any] = [result]
     if isinstance(result, Sweep):
@@ -74,17 +75,31 @@ def plot(arguments: argparse.Namespace) -> None:
 
 
 def render(arguments: argparse.Namespace) -> None:
-    run, key = _load(arguments)
-    if isinstance(run, Sweep):
-        run = run.run(_point(run, arguments), arguments.run)
-    policy = run.best_policy if arguments.best else run.policy
+    (run, policy), key = _chosen(arguments), _key(arguments)
     path = arguments.out or Path(arguments.folder) / "episode.gif"
     gif = rendering.render(key, policy, run.env, path, not arguments.sample, arguments.max_steps)
     print(f"{gif.path}: return {score_text(gif.episode_return)} in {gif.episode_length} steps")
 
 
-def _load(arguments: argparse.Namespace) -> tuple[Any, jax.Array]:
-    seed = reports.checked_seed(arguments.seed)
+def export(arguments: argparse.Namespace) -> None:
+    path = arguments.out or Path(arguments.folder) / "policy.jax"
+    exported = exporting.export(_chosen(arguments)[1], path, greedy=not arguments.sample)
+    takes, gives = (", ".join(map(str, x)) for x in (exported.in_avals, exported.out_avals))
+    print(f"{path}: takes {takes}; gives {gives}")
+
+
+def _key(arguments: argparse.Namespace) -> jax.Array:
+    return jax.random.key(reports.checked_seed(arguments.seed))
+
+
+def _chosen(arguments: argparse.Namespace) -> tuple[Any, Policy]:
+    run = _load(arguments)
+    if isinstance(run, Sweep):
+        run = run.run(_point(run, arguments), arguments.run)
+    return run, run.best_policy if arguments.best else run.policy
+
+
+def _load(arguments: argparse.Namespace) -> Any:
     enable_compile_cache()
     agent = arguments.agent and own_object(arguments.agent)
     env = arguments.env and own_env(arguments.env)
@@ -95,7 +110,7 @@ def _load(arguments: argparse.Namespace) -> tuple[Any, jax.Array]:
         raise UsageError(text.replace("as env=", "as --env MODULE:NAME")) from None
     if not isinstance(result, Sweep) and (arguments.point or getattr(arguments, "run", 0)):
         raise UsageError(f"{arguments.folder} holds one run, so there is no other to choose")
-    return result, jax.random.key(seed)
+    return result
 
 
 def _point(runs: Sweep, arguments: argparse.Namespace) -> int:

@@ -1,5 +1,6 @@
 """Scoring a policy on fresh episodes."""
 
+import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.loop.policy import Policy
 from purerl.loop.state import as_key
-from purerl.pytrees import Tree, repeat
+from purerl.pytrees import Tree, is_traced, repeat
 
 _MAX_STEPS = 100_000
 
@@ -36,27 +37,26 @@ def evaluate(
     """Play each of `episodes` episodes to its end, so that short ones get no extra weight.
 
     `max_steps` stops an episode that does not end: by default at 100,000 steps, or at the
-    environment's limit if that is later.
+    environment's limit if that is later, and then with a warning.
     """
     env = make_env(env)
     if not isinstance(policy, Policy):
         raise UsageError(f"expected a policy, such as run.policy, got {policy!r}")
-    trained, given = (_shapes(task) for task in (policy.task, env.task))
+    trained, given = policy.task.shapes, env.task.shapes
     if trained != given:
         raise UsageError(f"the policy has {trained}, but {env.name} has {given}")
+    by_default = max_steps is None
     if max_steps is None:
         max_steps = max(env.task.max_steps or 0, _MAX_STEPS)
     episodes, max_steps = Count()("episodes", episodes), Count()("max_steps", max_steps)
-    return _evaluate(as_key(key), policy, env, episodes, bool(greedy), max_steps)
-
-
-def _shapes(task: Tree) -> str:
-    observed = ", ".join(
-        f"Discrete({field.categories})" if field.categories else str(field.shape)
-        for field in task.observations.fields
-    )
-    actions = f"{type(task.actions).__name__}{task.actions.noise_shape}"
-    return f"observations {observed} and actions {actions}"
+    result = _evaluate(as_key(key), policy, env, episodes, bool(greedy), max_steps)
+    if by_default and not is_traced(result.finished) and not result.finished.all():
+        warnings.warn(
+            f"{(~result.finished).sum()} of {episodes} episodes never ended, and were stopped at "
+            f"{max_steps:,} steps; give the environment a time limit, or pass max_steps",
+            stacklevel=2,
+        )
+    return result
 
 
 @partial(jax.jit, static_argnames=("episodes", "greedy"))

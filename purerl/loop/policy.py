@@ -1,7 +1,7 @@
 """A trained policy, whole: raw observations in, the environment's own actions out."""
 
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from purerl.errors import UsageError
 from purerl.loop.normalizers import ObservationNormalizer, unchanged
 from purerl.loop.state import State, as_key
 from purerl.networks.model import Model, Outputs
-from purerl.pytrees import Tree, pytree, repeat, split_axis
+from purerl.pytrees import Tree, is_traced, pytree, repeat, split_axis
 from purerl.spaces import Box, Task
 
 
@@ -48,7 +48,8 @@ class Policy:
     def step(self, key: Array, memory: Tree, obs: Tree, greedy: bool = True) -> tuple[Tree, Tree]:
         """An action and the next memory, for any policy."""
         obs, leading = self.task.observations.as_batch(obs)
-        return _step(self, as_key(key), memory, obs, leading, bool(greedy))
+        key, greedy = as_key(key), greedy if is_traced(greedy) else bool(greedy)
+        return _step(self, None if greedy is True else key, memory, obs, leading, greedy)
 
     def distribution(self, obs: Tree, memory: Tree = None) -> Distribution:
         """The action distribution in the environment's units, before actions are clipped."""
@@ -121,10 +122,17 @@ def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: 
     return Outputs(policy._model, policy.params, obs, memory)
 
 
-@partial(jax.jit, static_argnames=("leading", "greedy"))
+@partial(jax.jit, static_argnames="leading")
 def _step(
-    policy: Policy, key: Array, memory: Tree, obs: Tree, leading: tuple[int, ...], greedy: bool
+    policy: Policy,
+    key: Array | None,
+    memory: Tree,
+    obs: Tree,
+    leading: tuple[int, ...],
+    greedy: Any,
 ) -> tuple[Tree, Tree]:
     out = _batch_outputs(policy, obs, leading, memory)
-    action = out.policy.mode() if greedy else out.policy.sample(key)
+    action = out.policy.mode()
+    if key is not None:
+        action = jnp.where(greedy, action, out.policy.sample(key))
     return split_axis((jax.vmap(policy.task.actions.to_env)(action), out.next_memory), leading)

@@ -1,0 +1,25 @@
+"""`purerl check`."""
+
+import argparse
+
+from purerl.cli.arguments import flag
+from purerl.cli.points import own_env
+from purerl.errors import UsageError
+from purerl.experiments.grids import ENV, env_at
+from purerl.experiments.text import printable, score_text
+from purerl.testing import check_env
+
+
+def check(arguments: argparse.Namespace) -> None:
+    for name in (name for name in arguments.settings if not name.startswith(ENV)):
+        raise UsageError(f"unknown flag {flag(name)!r}; a parameter is set with --env.NAME")
+    named = arguments.env
+    env = env_at(arguments.settings, own_env(named) if ":" in named else named)
+    report = check_env(env, arguments.episodes, arguments.max_steps)
+    print(printable(f"{env.name} passes: {env.task.shapes}"))
+    print(
+        f"{len(report.lengths)} episodes of random actions: "
+        f"{report.terminated.sum()} terminated, {report.truncated.sum()} were truncated, "
+        f"mean length {score_text(report.lengths.mean())}, "
+        f"mean return {score_text(report.returns.mean())}"
+    )

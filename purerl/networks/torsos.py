@@ -4,6 +4,7 @@ Any Linen module is a torso. It gets float observations with one leading batch a
 array or in the environment's own tree.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -78,13 +79,10 @@ class CNN(nn.Module):
         def convolve(image: Array) -> Array:
             image = image.reshape(*image.shape[:3], -1)
             for size in self.channels:
-                if min(image.shape[1:3]) < self.kernel_size:
-                    raise UsageError(
-                        f"kernel_size={self.kernel_size} is too large for a layer's input "
-                        f"of {image.shape[1]} x {image.shape[2]}"
-                    )
-                layer = nn.Conv(size, (self.kernel_size,) * 2, self.stride, "VALID")
-                image = _activate(layer(image), self.activation, self.layer_norm)
+                patches = _patches(image, self.kernel_size, self.stride)
+                rows = Dense(size, hidden=True)(patches.reshape(-1, patches.shape[-1]))
+                rows = _activate(rows, self.activation, self.layer_norm)
+                image = rows.reshape(*patches.shape[:3], size)
             return image
 
         parts = jax.tree.leaves(x)
@@ -93,6 +91,23 @@ class CNN(nn.Module):
             raise UsageError(f"a CNN needs an image, but the observation has shape {shapes}")
         parts = [convolve(part) if part.ndim > 2 else part for part in parts]
         return MLP(self.hidden_sizes, self.activation, self.layer_norm)(parts)
+
+
+def _patches(image: Array, size: int, stride: int) -> Array:
+    """Each `size` x `size` window as a vector, so that a dense layer convolves.
+
+    Inside a loop on a CPU, XLA's own convolution is up to 20 times slower than that.
+    """
+    _, height, width, _ = image.shape
+    if min(height, width) < size:
+        raise UsageError(
+            f"kernel_size={size} is too large for a layer's input of {height} x {width}"
+        )
+    shifted = [
+        image[:, i : i + height - size + 1 : stride, j : j + width - size + 1 : stride]
+        for i, j in itertools.product(range(size), repeat=2)
+    ]
+    return jnp.concatenate(shifted, -1)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,9 @@ def fold(step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree) -> tup
         return state, row
 
     state, rows = jax.lax.scan(packed_step, state, xs)
-    return state, unravels[-1](rows.sum(0))
+    # After one term has failed, all do. Leaving those steps out keeps the first one apart.
+    spoilt = jnp.pad(~jnp.isfinite(rows[:-1].sum(1)), (1, 0))
+    return state, unravels[-1](jnp.where(spoilt[:, None], 0.0, rows).sum(0))
 
 
 def when(

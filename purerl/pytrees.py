@@ -48,7 +48,8 @@ def strongly_typed(tree: T) -> T:
 
     def strengthen(leaf: Any) -> jax.Array:
         array = jnp.asarray(leaf)
-        return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
+        weak = jax.typeof(array).weak_type
+        return jax.lax.convert_element_type(array, array.dtype) if weak else array
 
     return jax.tree.map(strengthen, tree)
 

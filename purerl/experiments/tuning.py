@@ -8,6 +8,7 @@ from typing import Any
 from purerl.agents import AGENTS, Agent
 from purerl.envs import env_ids
 from purerl.errors import UsageError, resolve
+from purerl.experiments.descriptions import build_agent
 
 
 def tuned(agent: str, env: str) -> tuple[Agent, int]:
@@ -18,7 +19,7 @@ def tuned(agent: str, env: str) -> tuple[Agent, int]:
         known = ", ".join(_table().get(agent, ())) or "no environment"
         raise UsageError(f"{agent} has no tuned settings for {env}; it has them for {known}")
     steps = settings.pop("steps")
-    return AGENTS[agent](**settings), steps
+    return build_agent({"agent": agent, **settings}), steps
 
 
 def tuned_settings(agent: str, env: str) -> dict[str, Any]:

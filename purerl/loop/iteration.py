@@ -13,7 +13,7 @@ from purerl.experience import Batch, Clock
 from purerl.loop.rollout import collect, score_episodes
 from purerl.loop.state import State
 from purerl.metrics import Mean, Metrics, as_means, fold, when
-from purerl.pytrees import all_finite, strongly_typed
+from purerl.pytrees import strongly_typed
 from purerl.updates import Context, Learning
 
 
@@ -34,11 +34,8 @@ def iterate(
     if normalizer is not None:
         normalizer = normalizer.updated(env.task.observations.features(steps.obs))
     metrics = mean_over_devices(as_means({**episode_metrics, **update_metrics}))
-    finite = mean_over_devices(1.0 * all_finite((steps.next_obs, steps.reward, metrics))) == 1
-    state = state.replace(
-        learning=learning, observation_normalizer=normalizer, diverged=state.diverged | ~finite
-    )
-    return strongly_typed(state), metrics
+    state = state.replace(learning=learning, observation_normalizer=normalizer)
+    return strongly_typed(state.watched(iteration, steps, metrics)), metrics
 
 
 def gather(

@@ -11,8 +11,8 @@ class UsageError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """An error that offers the nearest known name, or all of them when none is near."""
     by_spelling = {_plain(option): option for option in known}
-    begun = [option for option in by_spelling if option.startswith(_plain(name))]
-    nearest = difflib.get_close_matches(_plain(name), by_spelling, n=1) or begun
+    shortened = [option for option in by_spelling if _is_short_for(_plain(name), option)]
+    nearest = difflib.get_close_matches(_plain(name), by_spelling, n=1) or shortened
     if nearest:
         return UsageError(f"unknown {kind} {name!r}; did you mean {by_spelling[nearest[0]]!r}?")
     return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(by_spelling.values())}")
@@ -25,6 +25,10 @@ def resolve(kind: str, name: str, known: Iterable[str]) -> str:
     if not matches:
         raise unknown(kind, name, options)
     return matches[0]
+
+
+def _is_short_for(name: str, option: str) -> bool:
+    return option.startswith(name) or name == "".join(word[:1] for word in option.split("_"))
 
 
 def _plain(name: str) -> str:

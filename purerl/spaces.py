@@ -249,7 +249,7 @@ class Task:
             else str(field.shape)
             for field in self.observations.fields
         )
-        actions = f"{type(self.actions).__name__}{self.actions.noise_shape}"
+        actions = f"{type(self.actions).__name__}({', '.join(map(str, self.actions.noise_shape))})"
         return f"observations {observed} and actions {actions}"
 
     def check(self) -> None:

@@ -41,13 +41,18 @@ def act_on_saved(out, observations):
 
 def too_large_under_a_cap():
     import psutil
+    import pytest
 
+    import purerl as rl
     from purerl.cli import main
     from tests.host_helpers import ENV
 
     jax.numpy.zeros(1).block_until_ready()
     cap = psutil.Process().memory_info().vms + 2 * 10**9
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    for start in (rl.train, rl.init):
+        with pytest.raises(rl.UsageError, match=r"GB of memory.*lower buffer_size"):
+            start(jax.random.key(0), rl.dqn(buffer_size=10**8), ENV, steps=10_000)
     sys.stderr = sys.stdout
     sys.exit(main(["train", "dqn", ENV, "--buffer-size", "100M", "--no-tuned"]))
 

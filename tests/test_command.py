@@ -8,6 +8,7 @@ from PIL import Image
 
 import purerl as rl
 from purerl.cli import points, training, values
+from purerl.experiments.config import to_toml
 from purerl.experiments.descriptions import describe
 from tests.helpers import assert_same
 from tests.host_helpers import (
@@ -112,6 +113,10 @@ def test_a_sweep_leaves_a_table_and_a_plot_for_the_other_commands(purerl, tmp_pa
     assert "by seed" in purerl("eval --episodes 8 --best", out)
     purerl("render --max-steps 30", out)
     assert Image.open(out / "episode.gif").n_frames > 1
+    assert "takes float32[batch,4]; gives int32[batch]" in purerl("export --point 1 --run 2", out)
+    exported = jax.export.deserialize(bytearray((out / "policy.jax").read_bytes()))
+    obs = np.float32(np.random.default_rng(0).normal(size=(50, 4)))
+    assert_same(exported.call(obs), runs.run(1, 2).policy.act(jax.random.key(0), obs))
     purerl("plot --metric loss/value --out", tmp_path / "both.svg", out, out / ".." / out.name)
     assert "loss/value" in (tmp_path / "both.svg").read_text(encoding="utf-8")
     assert "did you mean 'episode_return'" in purerl("plot --metric episode_retrun", out, status=2)
@@ -140,6 +145,22 @@ def test_own_code_is_named_on_the_command_line_and_never_by_a_folder(purerl, tmp
     assert purerl(f"resume --json --env {env}", tmp_path)["eval_return"] == first["eval_return"]
     assert purerl(f"eval --json --env {env}", tmp_path)["steps"] == 160
     purerl("plot", tmp_path)
+
+
+def test_a_config_brings_back_the_parameters_of_an_own_environment(planned, tmp_path):
+    line = "train ppo tests.own_envs:wrapped"
+    ((settings,), _, _) = planned(line, "--env.goal/at", 2, "--env.max-steps-in-episode", 7)
+    assert (settings["env.goal/at"], settings["env.max_steps_in_episode"]) == (2, 7)
+    (tmp_path / "c.toml").write_text(to_toml({}, settings, None))
+    assert planned(line, "--config", tmp_path / "c.toml")[0] == [settings]
+
+
+def test_check_reports_random_play_or_lists_what_is_wrong(purerl):
+    passed = purerl("check tests.own_envs:walk --env.speed 0")
+    assert passed.startswith("Walk passes: observations (1,) and actions Discrete(2)\n32 episodes")
+    assert "0 terminated, 32 were truncated, mean length 5, mean return 0" in passed
+    failed = purerl("check tests.own_envs:cramped_and_endless --max-steps 50", status=2)
+    assert re.fullmatch("purerl: Walk fails.*\n- obs is above.*\n- 32 of 32 .*50 steps.*\n", failed)
 
 
 @pytest.mark.parametrize(
@@ -223,11 +244,22 @@ def test_flags_win_over_a_config_and_that_over_tuned_settings(planned, monkeypat
         ("train ppo CartPole-v1 --grid gamma=0.5,0.9", "purerl sweep"),
         ("train ppo CartPole-v1 --config nowhere.toml", "cannot read the config"),
         ("train ppo nowhere:Env", "cannot import nowhere:Env"),
+        ("train ppo CartPole-v1 --lr 1", "did you mean 'learning_rate'"),
+        ("train ppo tests/own_envs.py", "as in tests/own_envs.py:MyEnv"),
+        ("train ppo tests/own_envs.py:wlak", "did you mean 'walk'"),
+        ("train ppo tests.own_envs:step", "from no arguments"),
+        ("train ppo tests.own_envs:PARAMS", "comes from env_from_functions"),
+        ("train ppo tests.own_envs:branching", r"branches in Python.*own_envs.py, line"),
+        ("check CartPole-v1 --episode 3", "did you mean '--episodes'"),
         ("train dqn Pendulum-v1", "sac"),
         ("train ddpg CartPole-v1", "dqn"),
         ("train dqn CartPole-v1 --warmup-steps 900 --steps 500", "longer than the budget"),
         ("train dqn CartPole-v1 --buffer-size 1e12", "TB of memory.*lower buffer_size"),
         ("train dqn CartPole-v1 --buffer-size 1e12 --batch-size 1e11", "TB of memory"),
+        (
+            "train dqn CartPole-v1 --buffer-size 1e7 --batch-size 1e7 --hidden-sizes 1000000",
+            "TB of memory.*lower batch_size",
+        ),
         ("train ppo CartPole-v1 --torso {type='gru',size=0}", "size must be a whole number"),
         ("train ppo CartPole-v1 --seeds 1e12", "lower seeds or log_points"),
         ("sweep ppo CartPole-v1 --grid seed=1,2", "--seeds K"),
@@ -237,6 +269,7 @@ def test_flags_win_over_a_config_and_that_over_tuned_settings(planned, monkeypat
         ("sweep ppo CartPole-v1 --grid gamma=0.5 --gamma 0.9", "both in --grid"),
         ("eval nowhere --episods 3", "did you mean '--episodes'"),
         *((f"{name} nowhere", "no run folder") for name in ("resume", "eval", "plot", "render")),
+        ("export nowhere", "no run folder"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2_before_compiling(purerl, line, message):

@@ -3,8 +3,8 @@
 import argparse
 
 from purerl.cli.arguments import flag
-from purerl.cli.points import own_env
-from purerl.errors import UsageError
+from purerl.cli.points import named_env
+from purerl.errors import unknown
 from purerl.experiments.grids import ENV, env_at
 from purerl.experiments.text import printable, score_text
 from purerl.testing import check_env
@@ -12,9 +12,8 @@ from purerl.testing import check_env
 
 def check(arguments: argparse.Namespace) -> None:
     for name in (name for name in arguments.settings if not name.startswith(ENV)):
-        raise UsageError(f"unknown flag {flag(name)!r}; a parameter is set with --env.NAME")
-    named = arguments.env
-    env = env_at(arguments.settings, own_env(named) if ":" in named else named)
+        raise unknown("flag", flag(name), [*arguments.parser.flags, "--env.NAME"])
+    env = env_at(arguments.settings, named_env(arguments.env))
     report = check_env(env, arguments.episodes, arguments.max_steps)
     print(printable(f"{env.name} passes: {env.task.shapes}"))
     print(

@@ -43,12 +43,9 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
         agent = resolve("agent", agent, AGENTS)
         given["agent"] = AGENTS[agent]
     _check_names(given)
-    if ":" in env:
-        given["env"] = own_env(env)
-    elif "/" not in env:
-        env = given["env"] = resolve("environment", env, env_ids())
+    given["env"] = named_env(env)
     given["steps"] = _steps(given.get("steps"))
-    tuned = _fitting(tuned_settings(agent, env), given) if use_tuned else {}
+    tuned = _fitting(tuned_settings(agent, env if ":" in env else given["env"]), given) if use_tuned else {}
     given["steps"] = given["steps"] or tuned.get("steps", DEFAULT_STEPS)
     try:
         return _point({**tuned, **given}, label)
@@ -100,6 +97,15 @@ def _check_names(given: Config) -> None:
         if others:
             raise UsageError(f"{own_name} has no setting {name!r}; it is for {', '.join(others)}")
         raise unknown("setting", name, [x for x in (*parameters, *_OTHER_NAMES) if x != name])
+
+
+def named_env(name: str) -> Any:
+    """The user's own environment, or else an id as the tables spell it."""
+    if ":" in name:
+        return own_env(name)
+    if "." in name:
+        raise UsageError(f"name the environment in {name} too, as in {name}:MyEnv")
+    return name if "/" in name else resolve("environment", name, env_ids())
 
 
 def own_object(reference: str) -> Any:

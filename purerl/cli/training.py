@@ -81,7 +81,7 @@ def _with_code(config: Config, arguments: argparse.Namespace) -> Config:
         unsettable = [
             k
             for k, x in config.items()
-            if k.startswith(ENV) and ("/" in k or x is None or is_own_code(x))
+            if k.startswith(ENV) and (x is None or is_own_code(x))
         ]
         config = {name: value for name, value in config.items() if name not in unsettable}
     named = {"agent": arguments.agent, "env": arguments.env}

@@ -25,15 +25,21 @@ def by_name(params: Tree) -> dict[str, Any]:
 
 
 def changed(params: Tree, fields: Mapping[str, Any]) -> Tree:
-    """A copy with new values. "outer/inner" names a field of a field."""
-    for path, value in fields.items():
-        known = by_name(params)
-        name, _, rest = (path, "", "") if path in known else path.partition("/")
-        if name not in known:
-            raise unknown("environment parameter", name, dict.fromkeys([*known, LIMIT]))
-        new = changed(known[name], {rest: value}) if rest else _like(known[name], name, value)
-        params = _replaced(params, **{name: new})
-    return params
+    """A copy with new values. A path, such as "outer/inner", names a number further down."""
+    own = by_name(params)
+    leaves = {path_name(path): x for path, x in jax.tree.leaves_with_path(params)}
+    known = {**leaves, **own}
+    for name in fields.keys() - known.keys():
+        raise unknown("environment parameter", name, map(str, {**known, LIMIT: None}))
+    new = {name: _like(known[name], name, value) for name, value in fields.items()}
+    deeper = {name: new.pop(name) for name in new.keys() - own.keys()}
+    if deeper:
+        params = jax.tree.map_with_path(lambda path, x: deeper.get(path_name(path), x), params)
+    return _replaced(params, **new) if new else params
+
+
+def path_name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _replaced(params: Tree, /, **fields: Any) -> Tree:

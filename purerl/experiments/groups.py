@@ -103,10 +103,12 @@ class Group:
             layout.shardings(begin.out_info),
         )
         span, done = layout.replicate((np.zeros(2, np.int32), np.int32(0)))
+        advance = programs.advance.trace(span, inputs, self.carry, layout)
+        if (least := memory.largest_product(advance.jaxpr) // layout.width) > self.free:
+            raise self._too_large(least)
         # The processes of a cluster must compile in the same order.
         with ThreadPoolExecutor(1 if Hosts(self.devices).many else 3) as pool:
-            lowered = programs.advance.lower(span, inputs, self.carry, layout)
-            compiling = [pool.submit(lowered.compile), pool.submit(begin.lower().compile)]
+            compiling = [pool.submit(x.lower().compile) for x in (advance, begin)]
             if episodes := options.eval_episodes:
                 state, greedy = self.carry["state"], options.eval_greedy
                 lowered = programs.score.lower(done, inputs, state, layout, episodes, greedy)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.envs.parameters import path_name
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, pytree, static
 
@@ -45,10 +46,6 @@ def with_keys(tree: Tree) -> Tree:
         return jax.random.wrap_key_data(node.data, impl=node.impl) if is_raw(node) else node
 
     return jax.tree.map(wrap, tree, is_leaf=is_raw)
-
-
-def path_name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def flatten(tree: Tree) -> dict[str, Any]:

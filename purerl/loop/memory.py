@@ -56,7 +56,7 @@ def least_needed(agent: Agent, state: Tree, iteration: Any = None) -> int:
 
     It counts the state, one rollout, and the largest product in the jaxpr of an `iteration`.
     """
-    largest = 0 if iteration is None else max(_product_sizes(iteration), default=0)
+    largest = 0 if iteration is None else largest_product(iteration)
     beside_weights = max(largest - size_in_bytes(state.params), 0)
     return size_in_bytes(state) + max(_rollout_bytes(agent, state), beside_weights)
 
@@ -91,6 +91,11 @@ def refusal(needed: int, free: int, lower: str) -> UsageError:
 def _rollout_bytes(agent: Agent, state: Tree) -> int:
     length = state.budget.steps_per_iteration // agent.shared.num_envs
     return length * size_in_bytes(state.episodes.obs)
+
+
+def largest_product(jaxpr: Any) -> int:
+    """In bytes, with its operands."""
+    return max(_product_sizes(jaxpr), default=0)
 
 
 def _product_sizes(jaxpr: Any) -> Iterator[int]:

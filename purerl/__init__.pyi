@@ -24,6 +24,7 @@ from .agents.policy_gradient import reinforce as reinforce
 from .agents.policy_gradient import trpo as trpo
 from .agents.q_learning import dqn as dqn
 from .agents.q_learning import pqn as pqn
+from .compiling import compiler_options as compiler_options
 from .envs import Env as Env
 from .envs import env_from_functions as env_from_functions
 from .envs import make_env as make_env

@@ -94,7 +94,7 @@ def test_a_diverged_run_is_named_and_has_no_score(capsys):
     assert main(f"train {SAME} --learning-rate 1e38 --json".split()) == 0
     out, err = capsys.readouterr()
     assert (json.loads(out)["eval_return"], json.loads(out)["diverged"]) == ([None], [True])
-    assert re.search("diverged by step 80, in .*loss/value", err)
+    assert re.search("diverged by step 48, in loss/value", err)
 
 
 def test_a_sweep_leaves_a_table_and_a_plot_for_the_other_commands(purerl, tmp_path):

@@ -55,10 +55,11 @@ def test_a_window_in_which_no_episode_ended_is_nan():
     assert run.state.episodes.state.time == 0
     assert repr(run) == "Run(a2c on Steady, 200 steps, last return -200)"
 
-    for bad in ({"reward": np.inf}, {"offset": np.inf}):
-        broken = rl.train(KEY, agent, rl.make_env(env, **bad), 200, log_points=4)
+    assert run.divergence is None
+    for bad, cause in (("reward", "reward"), ("offset", "observation")):
+        broken = rl.train(KEY, agent, rl.make_env(env, **{bad: np.inf}), 200, log_points=4)
         assert broken.diverged
-        assert repr(broken).endswith("diverged)")
+        assert repr(broken).endswith(f"diverged by step 50, in {cause})")
     with jax.no_tracing(True):
         rl.train(KEY, agent.replace(gamma=1), rl.make_env(env, reward=np.float64(3)), 200, 4)
 

@@ -21,7 +21,7 @@ def made_up(scores, points=None, diverged=()):
             "metrics/episode_return": np.linspace(0, score, 10),
             "iterations": 10,
             "finished": True,
-            "state/diverged": run in diverged,
+            "state/fault": np.array([0, run in diverged]),
         }
         for run, score in enumerate(scores.ravel())
     }

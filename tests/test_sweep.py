@@ -121,8 +121,8 @@ def test_a_diverged_run_is_shown_and_leaves_the_others_alone(runs):
     assert mixed.summary()["diverged"].tolist() == [3, 0]
     assert mixed.best() == {"learning_rate": 0.01}
     assert "3 of 3" in repr(mixed)
-    assert "seed 0 diverged by step 80, in " in mixed.divergences()[0]
-    assert "loss/value" in mixed.divergences()[0]
+    assert mixed.divergences()[0] == f"learning_rate=1e+38, seed 0 {mixed.run(0, 0).divergence}"
+    assert mixed.run(0, 0).divergence.steps <= 48  # updates begin at step 32
 
 
 def test_each_run_logs_live_to_csv_tensorboard_and_a_callback(runs, tmp_path):

@@ -1,6 +1,7 @@
 """The `purerl` command. JAX is imported only once the arguments have been read."""
 
 import importlib
+import io
 import re
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from purerl.errors import UsageError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in the input, 1 for a failed write."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         module, function = arguments.handler.split(".")

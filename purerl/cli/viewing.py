@@ -44,7 +44,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
                 f"some episodes never ended, and were stopped at {found.lengths.max():,} steps"
             )
         if lost := bool(run.diverged) and not arguments.best:
-            reports.warn(f"run {len(scores)} has diverged, so it has no score")
+            reports.warn(printable(f"run {len(scores)} {run.divergence}, so it has no score"))
         scores.append(np.float32(np.nan if lost else np.mean(found.returns)))
         steps.append(run.steps)
     if not scores:

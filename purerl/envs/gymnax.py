@@ -6,20 +6,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import gymnax
 import jax
 import jax.numpy as jnp
-from gymnax.environments.environment import Environment
 from jax import Array
 
 from purerl.envs import parameters
 from purerl.envs.declared import action_space, observations
+from purerl.envs.deferred import deferring
 from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
 from purerl.envs.parameters import LIMIT
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
+
+with deferring("matplotlib.pyplot", "seaborn"):  # gymnax imports them only to draw
+    import gymnax
+    from gymnax.environments.environment import Environment
 
 # These observe the time and have no other ending, so the limit is part of the task.
 _LIMIT_IS_THE_END = {

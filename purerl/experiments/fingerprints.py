@@ -15,7 +15,7 @@ import numpy as np
 from purerl.envs import Env
 from purerl.experiments.job import Point
 from purerl.loop.iteration import iterate
-from purerl.loop.state import initial_state
+from purerl.loop.state import build_state
 from purerl.pytrees import Tree
 
 _last_seen: dict[Any, dict[str, str]] = {}
@@ -48,7 +48,7 @@ def _uncached(jitted: Any) -> Any:
 
 def _digests(point: Point, version_of: Callable[[Any], Any]) -> dict[str, str]:
     def first_iteration(key: jax.Array, agent: Any, env: Env, iteration: jax.Array) -> Tree:
-        state = initial_state.__wrapped__(key, agent, env, point.budget)  # type: ignore[attr-defined]
+        state = build_state(key, agent, env, point.budget)
         return version_of(iterate)(state, agent, env, iteration)
 
     return {

@@ -42,7 +42,7 @@ def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any
     axes = figure.subplots(1, panels, squeeze=False)[0]
     _draw_curves(axes[0], [x for name, result in named for x in _curves(name, result, metric)])
     axes[0].set_ylabel(_literal(metric))
-    figure.suptitle(_literal("; ".join(dict.fromkeys(_title(result) for _, result in named))))
+    figure.suptitle(_literal(_shared_title([_title(result) for _, result in named])), wrap=True)
     if panels == 2:
         assert only is not None
         scored = only.scored_metric(None if metric == "episode_return" else metric)
@@ -77,6 +77,13 @@ def _title(result: Any) -> str:
     if not hasattr(result, "points"):
         raise UsageError(f"plot takes runs and sweeps, got {result!r}")
     return result.title
+
+
+def _shared_title(titles: Sequence[str]) -> str:
+    """Where they differ, the legend tells the results apart, so their environments will do."""
+    if len(set(titles)) == 1:
+        return titles[0]
+    return ", ".join(dict.fromkeys(title.partition(" on ")[2] or title for title in titles))
 
 
 def _varied(points: Sequence[Mapping[str, Any]]) -> list[str]:

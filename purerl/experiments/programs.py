@@ -8,17 +8,16 @@ import dataclasses
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Agent
+from purerl.compiling import Program
 from purerl.envs import Env
 from purerl.experience import Budget
 from purerl.experiments.devices import Layout
 from purerl.experiments.records import with_keys, without_keys
 from purerl.experiments.sources import started_from
 from purerl.loop import Policy, State, evaluate
-from purerl.loop.log import Log
 from purerl.loop.state import initial_state
 from purerl.loop.training import empty_log, run_iterations
 from purerl.pytrees import Tree
@@ -26,7 +25,7 @@ from purerl.pytrees import Tree
 _EVALUATION_STREAM = 2**31 - 1
 
 
-@partial(jax.jit, static_argnames=("layout", "budget", "log_points"))
+@partial(Program, static_argnames=("layout", "budget", "log_points"))
 def begin(source: Tree, inputs: Tree, layout: Layout, budget: Budget, log_points: int) -> Tree:
     """The carry before the first iteration."""
 
@@ -43,7 +42,7 @@ def begin(source: Tree, inputs: Tree, layout: Layout, budget: Budget, log_points
     return jax.lax.with_sharding_constraint(carry, layout.shardings(carry))
 
 
-@partial(jax.jit, static_argnames="layout", donate_argnames="carry")
+@partial(Program, static_argnames="layout", donate_argnames="carry")
 def advance(span: Array, inputs: Tree, carry: Tree, layout: Layout) -> tuple[Tree, Tree]:
     """`span` is (iterations done, iterations to do). Returns the carry and what it reports."""
 
@@ -52,18 +51,11 @@ def advance(span: Array, inputs: Tree, carry: Tree, layout: Layout) -> tuple[Tre
         state, log = run_iterations(
             run["state"], run["log"], run["agent"], run["env"], span[0], span[1]
         )
-        return without_keys({"state": state, "log": log, "report": _report(log)})
+        return without_keys({"state": state, "log": log, "report": {"metrics": log.means()}})
 
     result = layout.map(one, span, {**inputs, **carry}, out_like={**carry, "report": 0})
     report = result.pop("report")
     return result, report
-
-
-def _report(log: Log) -> Tree:
-    # A mean is NaN in an empty window too, so look at the sums.
-    marked = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), 1.0, jnp.nan), log).means()
-    not_finite = jnp.stack([jnp.isnan(marked[name]) for name in sorted(marked)], -1)
-    return {"metrics": log.means(), "not_finite": not_finite}
 
 
 def policy_arrays(state: State, agent: Agent, env: Env) -> dict[str, Tree]:
@@ -73,7 +65,7 @@ def policy_arrays(state: State, agent: Agent, env: Env) -> dict[str, Tree]:
     return {name: getattr(policy, name) for name in fields if name not in ("agent", "task")}
 
 
-@partial(jax.jit, static_argnames=("layout", "episodes", "greedy"))
+@partial(Program, static_argnames=("layout", "episodes", "greedy"))
 def score(
     done: Array, inputs: Tree, state: Tree, layout: Layout, episodes: int, greedy: bool
 ) -> tuple[Tree, Tree]:

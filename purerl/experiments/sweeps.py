@@ -27,6 +27,7 @@ from purerl.experiments.text import (
     text_table,
     value_text,
 )
+from purerl.loop.divergence import is_fault, read_fault
 
 PointLike = int | Mapping[str, Any]
 """A point's index, or values that only one point has."""
@@ -75,7 +76,7 @@ class Sweep:
 
     @property
     def diverged(self) -> np.ndarray:
-        return self._each("state/diverged", bool)
+        return self._each("state/fault", bool, is_fault)
 
     def run(self, point: PointLike = 0, seed: int = 0) -> Any:
         """One run, with its state and policy."""
@@ -153,21 +154,13 @@ class Sweep:
         return probability_of_improvement(a, b, confidence)
 
     def divergences(self) -> list[str]:
-        """For each run that diverged: when, and in which metrics."""
+        """For each run that diverged: when, and in what."""
         lines = []
         for point, seed in np.argwhere(self.diverged).tolist():
-            record = self._records[point * self.seeds + seed]
-            line = ", ".join(
-                filter(None, [label_text(self.points[point]), f"seed {seed} diverged"])
-            )
-            for window, marks in enumerate(record["not_finite"]):
-                if marks.any():
-                    names = printable(", ".join(np.array(sorted(under("metrics/", record)))[marks]))
-                    line += (
-                        f" by step {self.metrics['steps'][point, seed, window]:,.0f}, in {names}"
-                    )
-                    break
-            lines.append(line)
+            record, budget = self._records[point * self.seeds + seed], self._timelines[point].budget
+            found = read_fault(record["state/fault"], budget, under("metrics/", record))
+            parts = [label_text(self.points[point]), printable(f"seed {seed} {found}")]
+            lines.append(", ".join(filter(None, parts)))
         return lines
 
     def to_dataframe(self) -> Any:
@@ -200,10 +193,10 @@ class Sweep:
     def _known_scores(self, metric: str | None) -> list[np.ndarray]:
         return [scores[~np.isnan(scores)] for scores in self.scores(metric)]
 
-    def _each(self, name: str, dtype: Any) -> np.ndarray:
+    def _each(self, name: str, dtype: Any, read: Callable[[Any], Any] = np.asarray) -> np.ndarray:
         values = np.zeros(len(self.points) * self.seeds, dtype)
         for run, record in self._records.items():
-            values[run] = record[name]
+            values[run] = read(record[name])
         return values.reshape(-1, self.seeds)
 
     def _series(self, part: str, steps: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

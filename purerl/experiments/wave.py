@@ -8,6 +8,7 @@ import numpy as np
 from purerl.experiments.devices import fetch
 from purerl.experiments.groups import Group
 from purerl.experiments.records import Record, flatten, row, stack, under, unflatten
+from purerl.loop.divergence import is_fault
 
 EVALUATED = ("eval_length", "eval_return", "eval_unfinished")
 
@@ -59,7 +60,8 @@ class Wave:
         scores = np.nan_to_num(told["evaluations/eval_return"][:, : index + 1], nan=-np.inf)
         if options.eval_every:
             # A diverged policy can still score, as an argmax of NaNs is an action.
-            best = (scores[:, -1] >= scores.max(1)) & ~fetch(self._carry["state"].diverged)
+            diverged = is_fault(fetch(self._carry["state"].fault))
+            best = (scores[:, -1] >= scores.max(1)) & ~diverged
             for name, new in flatten({"best": fetch(policies)}).items():
                 told.setdefault(name, new)[best] = new[best]
         if options.target_return is not None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,10 @@ def no_fault() -> Array:
     return jnp.zeros(2, jnp.int32)
 
 
+def is_fault(fault: Any) -> Any:
+    return fault[..., 1] != 0
+
+
 def watch(fault: Array, iteration: Array, steps: Batch, metrics: Mapping[str, Mean]) -> Array:
     """The fault, after an iteration that took these steps and gave these metrics."""
     suspects = {
@@ -55,7 +59,7 @@ def note(
     bits, found = _bits(metrics), jnp.int32(0)
     for i, name in enumerate(suspects):
         found |= jnp.where(flags[i] > 0, bits[name], 0)
-    return jnp.where((fault[1] == 0) & (found != 0), jnp.stack([iteration, found]), fault)
+    return jnp.where(~is_fault(fault) & (found != 0), jnp.stack([iteration, found]), fault)
 
 
 def read_fault(fault: Array, budget: Budget, metrics: Iterable[str]) -> Divergence | None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents.rules import Count
+from purerl.compiling import Program
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.loop.policy import Policy
@@ -59,7 +60,7 @@ def evaluate(
     return result
 
 
-@partial(jax.jit, static_argnames=("episodes", "greedy"))
+@partial(Program, static_argnames=("episodes", "greedy"))
 def _evaluate(
     key: Array, policy: Policy, env: Env, episodes: int, greedy: bool, max_steps: int
 ) -> Evaluation:

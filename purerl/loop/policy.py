@@ -34,7 +34,7 @@ class Policy:
     @classmethod
     def of(cls, state: State, agent: Agent, env: Env) -> Self:
         rewards = state.reward_normalizer
-        scale = jnp.ones(state.diverged.shape) if rewards is None else rewards.scale
+        scale = jnp.ones(state.fault.shape[:-1]) if rewards is None else rewards.scale
         return cls(state.params, state.observation_normalizer, scale, agent, env.task)
 
     def initial_memory(self) -> Tree:

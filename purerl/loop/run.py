@@ -74,5 +74,5 @@ class Run:
         if seen:
             text += f", last return {np.nanmean(seen[-1]):.4g}"
         if diverged := int(np.sum(self.diverged)):
-            text += ", diverged" if returns.ndim == 1 else f", {diverged} diverged"
+            text += f", {self.divergence}" if returns.ndim == 1 else f", {diverged} diverged"
         return f"Run({text})"

@@ -1,7 +1,6 @@
 """All that training carries from one iteration to the next."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.agents.rules import Count
+from purerl.compiling import Program
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Batch, Budget, Clock
@@ -32,7 +32,6 @@ class State(Replaceable):
     episodes: LiveEpisodes
     observation_normalizer: ObservationNormalizer | None
     reward_normalizer: RewardNormalizer | None
-    diverged: Array
     fault: Array  # when it diverged, and in what
     budget: Budget = static()
 
@@ -41,13 +40,16 @@ class State(Replaceable):
         return self.learning.params
 
     @property
+    def diverged(self) -> Array:
+        return divergence.is_fault(self.fault)
+
+    @property
     def normalize(self) -> Callable[[Tree], Tree]:
         return self.observation_normalizer or unchanged
 
     def watched(self, iteration: Array, steps: Batch, metrics: Mapping[str, Mean]) -> Self:
         """With a note of anything in this iteration that is not finite, if it is the first."""
-        fault = divergence.watch(self.fault, iteration, steps, metrics)
-        return self.replace(fault=fault, diverged=fault[1] != 0)
+        return self.replace(fault=divergence.watch(self.fault, iteration, steps, metrics))
 
 
 def init(key: Array, agent: Agent, env: EnvLike, steps: int) -> State:
@@ -82,8 +84,7 @@ def as_key(key: Any) -> Array:
     return key
 
 
-@partial(jax.jit, static_argnames="budget")
-def initial_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
+def build_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
     key, model_key, env_key = jax.random.split(key, 3)
     parts, shared, task = agent.algorithm, agent.shared, env.task
     context = agent.context(task, unchanged, Clock(jnp.zeros((), jnp.int32), budget))
@@ -113,8 +114,10 @@ def initial_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
             episodes,
             observation_normalizer,
             reward_normalizer,
-            no,
             divergence.no_fault(),
             budget,
         )
     )
+
+
+initial_state = Program(build_state, static_argnames="budget")

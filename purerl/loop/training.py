@@ -9,6 +9,7 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.agents.rules import Count
+from purerl.compiling import Program
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Budget
@@ -36,7 +37,7 @@ def train(key: Array, agent: Agent, env: EnvLike, steps: int, log_points: int = 
     return Run(state, means, agent, env, budget.iterations)
 
 
-@partial(jax.jit, static_argnames=("budget", "log_points"))
+@partial(Program, static_argnames=("budget", "log_points"))
 def _train(
     key: Array, agent: Agent, env: Env, budget: Budget, log_points: int
 ) -> tuple[State, dict[str, Array]]:
@@ -68,7 +69,7 @@ def advance(
     return _advance(state, agent, env, start, Count()("iterations", iterations))
 
 
-@partial(jax.jit, static_argnames="iterations")
+@partial(Program, static_argnames="iterations")
 def _advance(
     state: State, agent: Agent, env: Env, start: Array, iterations: int
 ) -> tuple[State, dict[str, Array]]:
@@ -106,4 +107,4 @@ def run_iterations(
     state, log = jax.lax.fori_loop(0, count, body, (state, log))
     last = state.budget.first + start + count - 1
     fault = divergence.note(state.fault, jnp.int32(last), {"weights": state.params})
-    return state.replace(fault=fault, diverged=state.diverged | (fault[1] != 0)), log
+    return state.replace(fault=fault), log

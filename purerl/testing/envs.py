@@ -5,10 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
 from jax import Array
 
+from purerl.envs.deferred import deferring
 from purerl.pytrees import Tree, pytree
+
+with deferring("matplotlib.pyplot", "seaborn"):  # gymnax imports them only to draw
+    from gymnax.environments import environment, spaces
 
 # Far from zero and different by dimension, so that a forgotten bound shows.
 _LOW, _HIGH = np.float32([10.0, -3.0]), np.float32([14.0, -2.0])

@@ -1,18 +1,19 @@
 """Passes over a batch in shuffled minibatches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from purerl.backends import mean_over_devices
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.metrics import Metrics, as_means, fold, when
-from purerl.pytrees import Scalar
+from purerl.pytrees import Scalar, Tree
 from purerl.updates.context import Context, Learning
 
 
@@ -55,32 +56,40 @@ class Epochs:
         context: Context,
         groups: Sequence[str] | None = None,
     ) -> tuple[Learning, Metrics]:
-        def step(learning: Learning, minibatch: Batch) -> tuple[Learning, Metrics]:
-            metrics = {}
+        # Carried as vectors, the weights need no kernels to be cut up after each step.
+        vectors, unravels = _raveled(learning.params)
+
+        def as_trees(learning: Learning) -> Learning:
+            return learning.replace(params={k: unravels[k](x) for k, x in learning.params.items()})
+
+        def step(learning: Learning, rows: Array) -> tuple[Learning, Metrics]:
+            minibatch = batch if self.minibatches == 1 else _take(batch, rows)
+            learning, metrics = as_trees(learning), {}
             for group in groups or sorted(learning.params):
                 learning, group_metrics = context.gradient_step(learning, minibatch, group)
                 metrics.update(group_metrics)
-            return learning, metrics
+            return learning.replace(params=_raveled(learning.params)[0]), metrics
 
-        def take(x: Array) -> Batch:
-            if self.minibatches == 1:
-                return batch
-            return jax.tree.map(lambda field: _rows(field, x), batch)
+        rows = jnp.arange(self.epochs) if self.minibatches == 1 else self._indices(key, batch)
+        learning, metrics = self._fold(step, learning.replace(params=vectors), rows)
+        return as_trees(learning), metrics
 
-        xs = jnp.arange(self.epochs) if self.minibatches == 1 else self._indices(key, batch)
+    def _fold(
+        self, step: Callable[..., tuple[Learning, Metrics]], learning: Learning, rows: Array
+    ) -> tuple[Learning, Metrics]:
         target_kl = self.target_kl
         if target_kl is None:
-            return fold(lambda learning, x: step(learning, take(x)), learning, xs)
+            return fold(step, learning, rows)
 
         def guarded(
-            carry: tuple[Learning, Array], x: Array
+            carry: tuple[Learning, Array], rows: Array
         ) -> tuple[tuple[Learning, Array], Metrics]:
             learning, going = carry
-            learning, metrics = when(going, lambda learning: step(learning, take(x)), learning)
+            learning, metrics = when(going, lambda learning: step(learning, rows), learning)
             within = mean_over_devices(as_means(metrics)["kl"].total) <= target_kl
             return (learning, going & within), {**metrics, "minibatch_fraction": going}
 
-        (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), xs)
+        (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), rows)
         return learning, metrics
 
     def _indices(self, key: Array, batch: Batch) -> Array:
@@ -108,8 +117,15 @@ class FastCritic:
         return learning, {**actor_metrics, **critic_metrics}
 
 
-def _rows(array: Array, indices: Array) -> Array:
-    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _raveled(params: dict[str, Tree]) -> tuple[dict[str, Array], dict[str, Callable[..., Tree]]]:
+    pairs = {group: ravel_pytree(weights) for group, weights in params.items()}
+    return {k: pair[0] for k, pair in pairs.items()}, {k: pair[1] for k, pair in pairs.items()}
+
+
+def _take(batch: Batch, rows: Array) -> Batch:
+    return jax.tree.map(
+        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), batch
+    )
 
 
 def permutations(key: Array, count: int, size: int) -> Array:

@@ -17,24 +17,32 @@ def timed(function, *args):
     return result, time.perf_counter() - start
 
 
-def speed(compiled, args):
-    (steps, _), seconds = timed(compiled, *args)
-    return np.sum(np.asarray(steps), dtype=np.int64) / seconds
+def measure(function, args):
+    (steps, _), seconds = timed(function, *args)
+    return np.sum(np.asarray(steps), dtype=np.int64), seconds
 
 
-def compare(work, pairs):
-    programs = [side(work) for side in PROGRAMS.values()]
-    traced = [timed(jax.jit(function).lower, *args) for function, args in programs]
-    # Beside an accelerator the host has cores to spare, so both sides compile at once.
-    with ThreadPoolExecutor(1 if jax.default_backend() == "cpu" else 2) as threads:
-        compiled = list(threads.map(lambda lowered: timed(lowered[0].compile), traced))
-    sides = [(program, args) for (program, _), (_, args) in zip(compiled, programs, strict=True)]
-    speeds = np.array([[speed(*side) for side in sides] for _ in range(1 + pairs)])[1:]
+def first_calls(names):
+    """Each side of each workload, with the seconds that its first call took."""
+
+    def first_call(side):
+        return side, timed(side[0], *side[1])[1]
+
+    sides = [program(WORKLOADS[name]) for name in names for program in PROGRAMS.values()]
+    # Beside an accelerator the host has cores to spare, so there they compile side by side.
+    with ThreadPoolExecutor(1 if jax.default_backend() == "cpu" else 8) as threads:
+        called = list(threads.map(first_call, sides))
+    return zip(called[::2], called[1::2], strict=True)
+
+
+def compare(called, pairs):
+    runs = np.array([[measure(*side) for side, _ in called] for _ in range(pairs)])
+    speeds, seconds = runs[..., 0] / runs[..., 1], np.median(runs[..., 1], 0)
     ratios = speeds[:, 0] / speeds[:, 1]
     ratio = statistics.median(ratios)
     cells = [f"{float(f'{speed:.3g}'):,.0f}" for speed in np.median(speeds, 0)]
     cells += [f"{ratio:.2f} ({ratios.min():.2f} to {ratios.max():.2f})"]
-    cells += [f"{a[1]:.1f} + {b[1]:.1f}" for a, b in zip(traced, compiled, strict=True)]
+    cells += [f"{first - later:.1f}" for (_, first), later in zip(called, seconds, strict=True)]
     return ratio, cells
 
 
@@ -47,10 +55,12 @@ def main():
 
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}\n")
     print("| Workload | purerl, steps/s | Rejax, steps/s | Ratio (range) ", end="")
-    print("| purerl, trace + compile, s | Rejax, trace + compile, s |\n|---|---|---|---|---|---|")
+    print(
+        "| purerl, trace and compile, s | Rejax, trace and compile, s |\n|---|---|---|---|---|---|"
+    )
     ratios = {}
-    for name in names:
-        ratios[name], cells = compare(WORKLOADS[name], options.pairs)
+    for name, called in zip(names, first_calls(names), strict=True):
+        ratios[name], cells = compare(called, options.pairs)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     ppo = [ratios.get(f"ppo-{name}") for name in ("small", "sweep", "wide", "minatar")]
     if all(ppo):

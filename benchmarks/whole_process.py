@@ -12,7 +12,7 @@ TRAIN = """
 import jax
 from benchmarks.workloads import PROGRAMS, WORKLOADS
 train, args = PROGRAMS[{side!r}](WORKLOADS["ppo-small"].but(iterations={iterations}))
-jax.block_until_ready(jax.jit(train)(*args))
+jax.block_until_ready(train(*args))
 """
 
 

@@ -139,7 +139,7 @@ def purerl_program(work):
         run = rl.train(key, agent, env, steps=work.steps)
         return run.steps, (run.params, run.metrics, run.diverged)
 
-    # The settings are arguments, as they are in a plain call of `train`.
+    # No `jit` around it: this is a plain call of `train`, which compiles itself.
     return _over_seeds(train, work, purerl_agent(work), rl.make_env(work.env))
 
 
@@ -151,7 +151,8 @@ def rejax_program(work):
         weights = [x.params for name, x in vars(state).items() if name.endswith("_ts")]
         return state.global_step, weights
 
-    return _over_seeds(train, work)
+    train, args = _over_seeds(train, work)
+    return jax.jit(train), args
 
 
 PROGRAMS = {"purerl": purerl_program, "rejax": rejax_program}

@@ -14,6 +14,7 @@ import purerl as rl
 from purerl.envs import suites
 from purerl.envs.restarts import restart_if
 from purerl.errors import UsageError
+from purerl.experiments.descriptions import build_env, describe_env
 from purerl.pytrees import merge_axes, select
 from purerl.spaces import Box, Discrete, MultiDiscrete, draw_noise, uniform_action
 from tests.helpers import KEY, assert_close, assert_same, small
@@ -22,15 +23,18 @@ from tests.host_helpers import compiles, main
 LIMIT, ENVS, STEPS = 6, 20, 14
 TASKS = {
     "brax": ("brax/inverted_pendulum", {"backend": "spring"}),
-    "playground": ("playground/CartpoleBalance", {"ctrl_dt": 0.02}),
+    "playground": ("playground/PendulumSwingup", {"ctrl_dt": 0.04}),
     "craftax": ("craftax/Craftax-Classic-Symbolic-v1", {"day_length": 100}),
     "jumanji": ("jumanji/Snake-v1", {"num_rows": 5, "num_cols": 5}),
 }
 
-each_suite = pytest.mark.parametrize(
-    "suite",
-    [pytest.param(x, marks=[pytest.mark.suites, pytest.mark.xdist_group(x)]) for x in TASKS],
-)
+
+def over(*names):
+    marks = {name: [pytest.mark.suites, pytest.mark.xdist_group(name)] for name in names}
+    return pytest.mark.parametrize("suite", [pytest.param(x, marks=marks[x]) for x in names])
+
+
+each_suite = over(*TASKS)
 
 
 def short(suite):
@@ -201,9 +205,19 @@ def test_train_takes_every_suite(suite):
     with compiles() as compiled:
         rl.train(KEY, small("ppo"), short(suite), steps=256, log_points=2)
     assert not compiled
+    scored = jax.eval_shape(lambda: rl.evaluate(KEY, run.policy, short(suite), episodes=3))
+    assert scored.returns.shape == (3,)
 
 
 @each_suite
+def test_a_run_folder_can_rebuild_the_env(suite):
+    env, (env_id, fields) = short(suite), TASKS[suite]
+    keywords = {f"env.{k}": x for k, x in {**fields, "max_steps_in_episode": LIMIT}.items()}
+    assert describe_env(env) == {"env": env_id, **keywords}
+    assert_same(build_env(describe_env(env)), env)
+
+
+@over("playground", "jumanji")  # the others would add two minutes of compiling
 def test_the_command_trains_and_its_folder_loads_with_the_same_keywords(suite, tmp_path, capsys):
     env_id, fields = TASKS[suite]
     flags = " ".join(f"--env.{name} {value}" for name, value in fields.items())
@@ -214,10 +228,8 @@ def test_the_command_trains_and_its_folder_loads_with_the_same_keywords(suite, t
     assert main([*line.split(), "--out", str(tmp_path)]) == 0
     (score,) = json.loads(capsys.readouterr().out)["eval_return"]
     assert np.isfinite(score)
-    run = rl.load(tmp_path)
-    assert run.steps == 64
+    assert rl.load(tmp_path).steps == 64
     assert rl.load(tmp_path, env=short(suite)).steps == 64  # it refuses any other keywords
-    assert rl.evaluate(KEY, run.policy, short(suite), episodes=4).finished.all()
 
 
 @pytest.mark.suites

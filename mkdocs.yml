@@ -40,6 +40,8 @@ nav:
       - docs/networks.md
       - docs/environments.md
       - Exact answers: docs/tabular.md
+      - Exporting a policy: docs/export.md
+      - Errors: docs/errors.md
       - docs/command.md
       - docs/sweeps.md
       - Run folders: docs/run-folders.md

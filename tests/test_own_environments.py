@@ -259,7 +259,7 @@ class Drifting(Cue):
         (lambda: spoilt(reward=jnp.log), r"reward is not finite \(it is -inf\) after step 1"),
         (lambda: spoilt(obs=lambda x: jnp.sqrt(2 - x)), r"obs is not finite \(it is nan\).*step 2"),
         (lambda: spoilt(state=lambda s: {"x": jnp.log(-s["x"])}), r"state\['x'\] is NaN"),
-        (lambda: masked(lambda x: jnp.tile(x < 1, 2)), "allows no action after step 1"),
+        (lambda: masked(lambda x: jnp.tile(x < 1, 2)), "no action, yet.*goes on after step 2"),
         (Timeless, "outlast max_steps_in_episode=5; count up state.time"),
         (
             own_envs.cramped_and_endless,
@@ -273,7 +273,7 @@ def test_check_env_names_the_field(make, message):
 
 
 def test_check_env_obeys_masks_and_ignores_what_follows_an_ending():
-    # Only moving on is allowed, so steps after the goal would leave the space and empty the mask.
+    # Only moving on is allowed, and steps after the goal would go on under an empty mask.
     report = check_env(masked(lambda x: jnp.array([False, x[0] < 3])), episodes=2)
     assert_same(tuple(report), ([1 + 2 + 3] * 2, [3] * 2, [True] * 2, [False] * 2))
 

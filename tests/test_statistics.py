@@ -62,6 +62,14 @@ def test_best_is_not_the_luckiest_seed():
     assert made_up([[1, 1, 1, 1000], [5, 5, 5, 5]]).best() == {"x": 1}
 
 
+def test_a_plot_of_several_agents_is_titled_by_their_environment():
+    results = {name: made_up([[1, 2]]) for name in ("a2c", "ppo")}
+    for name, runs in results.items():
+        runs.title = f"{name} on Maze"
+    assert rl.plot(results).get_suptitle() == "Maze"
+    assert rl.plot(results["ppo"]).get_suptitle() == "ppo on Maze"
+
+
 def test_a_diverged_run_counts_as_the_worst():
     runs = made_up([[9, 9, 9, 9], [8, 8, 8, 8]], diverged={0, 1})
     assert runs.scores()[0].tolist() == [0, 0, 9, 9]

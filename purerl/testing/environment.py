@@ -35,8 +35,8 @@ def check_env(env: EnvLike, episodes: int = 32, max_steps: int = 10_000) -> EnvR
     """Play episodes of random actions, and raise a `UsageError` that lists what is wrong.
 
     It finds Python control flow on traced values, shapes and dtypes that change in a step,
-    observations outside their declared space, values that are not finite, a mask that allows
-    nothing, and episodes that outlast their limit or, without one, `max_steps`.
+    observations outside their declared space, values that are not finite, play that goes on
+    under an empty mask, and episodes that outlast their limit or, without one, `max_steps`.
     """
     env = make_env(env)
     episodes, max_steps = Count()("episodes", episodes), Count()("max_steps", max_steps)
@@ -45,8 +45,8 @@ def check_env(env: EnvLike, episodes: int = 32, max_steps: int = 10_000) -> EnvR
     problems = dict(_declared_wrongly(env, spaces))
     report = EnvReport(*(np.zeros(episodes, dtype) for dtype in (float, int, bool, bool)))
     playing = np.ones(episodes, bool)
-    for time, (step, new_nans) in enumerate(_play(env, episodes)):
-        for problem, wrong, values in _findings(env, spaces, step, new_nans):
+    for time, (step, flags) in enumerate(_play(env, episodes)):
+        for problem, wrong, values in _findings(spaces, step, flags):
             if problem not in problems and wrong[playing].any():
                 value = "" if values is None else f" (it is {values[playing][wrong[playing]][0]:g})"
                 problems[problem] = f"{value} after {f'step {time}' if time else 'reset'}"
@@ -72,12 +72,12 @@ def _item(problem: tuple[str, str]) -> str:
 
 
 def _play(env: Env, episodes: int) -> Iterator[tuple[Transition, dict[str, np.ndarray]]]:
-    """The reset and each step, on the host, with the fields of the state that turned NaN."""
+    """The reset and each step, on the host, with flags for problems that show on the device."""
     step, time = _reset(env, episodes), 0
-    new_nans: dict[str, Array] = {}
+    flags: dict[str, Array] = {}
     while True:
-        yield jax.device_get((step._replace(state=None), new_nans))
-        step, new_nans = _step(env, step, time := time + 1)
+        yield jax.device_get((step._replace(state=None), flags))
+        step, flags = _step(env, step, time := time + 1)
 
 
 @partial(jax.jit, static_argnames="episodes")
@@ -97,7 +97,11 @@ def _step(env: Env, last: Transition, time: int) -> tuple[Transition, dict[str, 
         step = env.simulator.transition(key, last.state, action, env.params)
         check_unchanged("obs", last.obs, step.obs)
         before, after = _nans(last.state), _nans(step.state)
-        return step, {field: after[field] & ~before[field] for field in after}
+        flags = {f"state{field} is NaN": after[field] & ~before[field] for field in after}
+        if mask is not None:  # some games end only with the move that a trapped player must make
+            stuck = ~mask.any(-1).all() & ~step.ended
+            flags[f"obs[{MASK_KEY!r}] allowed no action, yet the episode goes on"] = stuck
+        return step, flags
 
     return jax.vmap(one)(jax.random.split(jax.random.key(time), len(last.reward)), last)
 
@@ -126,10 +130,10 @@ def _shape(space: Any) -> tuple[int, ...]:
 
 
 def _findings(
-    env: Env, spaces: dict[Any, Any], step: Transition, new_nans: dict[str, np.ndarray]
+    spaces: dict[Any, Any], step: Transition, flags: dict[str, np.ndarray]
 ) -> Iterator[_Finding]:
-    for field, turned in new_nans.items():
-        yield f"state{field} is NaN", turned, None
+    for problem, wrong in flags.items():
+        yield problem, wrong, None
     yield "the reward is not finite", ~np.isfinite(step.reward), step.reward
     for path, x in jax.tree.leaves_with_path(step.obs):
         name, space = f"obs{keystr(path)}", spaces.get(path)
@@ -141,6 +145,3 @@ def _findings(
             slack = 1e-5 * np.abs(np.where(np.isfinite(x), x, 0))  # for rounding
             yield f"{name} is below its space's lower bound", x + slack < low, x
             yield f"{name} is above its space's upper bound", x - slack > high, x
-    if (mask := env.task.observations.mask(step.obs)) is not None:
-        stuck = ~mask.any(-1).reshape(len(mask), -1).all(1) & ~step.ended
-        yield f"obs[{MASK_KEY!r}] allows no action", stuck, None

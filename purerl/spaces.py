@@ -89,8 +89,8 @@ class Box:
     the environment's units. A dimension that lacks a bound is not scaled.
     """
 
-    low: Array
-    high: Array
+    low: Any
+    high: Any
     shape: tuple[int, ...] = static()
     bounded: bool = static(default=True)  # `make_env` works it out
 

@@ -49,6 +49,10 @@ class Transition(NamedTuple):
     def ended(self) -> Array:
         return self.terminated | self.truncated
 
+    def then(self, obs: Tree, state: Tree) -> Outcome:
+        """The whole step, given where play goes on."""
+        return Outcome(obs, state, self.reward, self.terminated, self.truncated, self.obs)
+
 
 class Simulator(Protocol):
     """The adapter of one suite. It must be hashable, and equal for equal dynamics."""

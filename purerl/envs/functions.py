@@ -79,15 +79,14 @@ class Episodes:
 
     def step(self, draw: Tree, state: Timed, action: Tree, params: Tree) -> Outcome:
         key, start = draw
-        final_obs, state, *rest = step = self.transition(key, state, action, params)
+        step = self.transition(key, state, action, params)
         fresh = start if self.draws_resets else jax.eval_shape(self.reset, start, params)
-        check_unchanged("obs", fresh[0], final_obs)
-        check_unchanged("state", fresh[1].inner, state.inner)
+        check_unchanged("obs", fresh[0], step.obs)
+        check_unchanged("state", fresh[1].inner, step.state.inner)
+        reached = (step.obs, step.state)
         if self.draws_resets:
-            obs, state = select(step.ended, start, (final_obs, state))
-        else:
-            obs, state = restart_if(step.ended, self.reset, (start, params), (final_obs, state))
-        return Outcome(obs, state, *rest, final_obs)
+            return step.then(*select(step.ended, start, reached))
+        return step.then(*restart_if(step.ended, self.reset, (start, params), reached))
 
     def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:
         step = _step(self.dynamics.step(key, state.inner, action, params))

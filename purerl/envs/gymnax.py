@@ -79,11 +79,11 @@ class Gymnax:
         if not self.draws_resets:
             return self._own_step(draw, state, action, params)
         key, fresh_obs, fresh_state = draw
-        final_obs, state, *rest = step = self.transition(key, state, action, params)
+        step = self.transition(key, state, action, params)
         fresh = (self.observations.widen(fresh_obs), fresh_state)
-        check_unchanged("obs", fresh[0], final_obs)
-        check_unchanged("state", fresh[1], state)
-        return Outcome(*select(step.ended, fresh, (final_obs, state)), *rest, final_obs)
+        check_unchanged("obs", fresh[0], step.obs)
+        check_unchanged("state", fresh[1], step.state)
+        return step.then(*select(step.ended, fresh, (step.obs, step.state)))
 
     def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
         if not _steps_plainly(self.env):

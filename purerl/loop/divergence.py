@@ -62,7 +62,7 @@ def note(
     return jnp.where(~is_fault(fault) & (found != 0), jnp.stack([iteration, found]), fault)
 
 
-def read_fault(fault: Array, budget: Budget, metrics: Iterable[str]) -> Divergence | None:
+def read_fault(fault: Any, budget: Budget, metrics: Iterable[str]) -> Divergence | None:
     iteration, found = fault.tolist()
     bits = _bits(metrics)
     for group in (_STEPS, _losses(metrics), *([name] for name in _LATER)):

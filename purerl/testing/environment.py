@@ -134,7 +134,8 @@ def _findings(
 ) -> Iterator[_Finding]:
     for problem, wrong in flags.items():
         yield problem, wrong, None
-    yield "the reward is not finite", ~np.isfinite(step.reward), step.reward
+    reward = np.asarray(step.reward)
+    yield "the reward is not finite", ~np.isfinite(reward), reward
     for path, x in jax.tree.leaves_with_path(step.obs):
         name, space = f"obs{keystr(path)}", spaces.get(path)
         yield f"{name} is not finite", ~np.isfinite(x), x

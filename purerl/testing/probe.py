@@ -26,7 +26,8 @@ def probed(env: Env, **controls: Any) -> Env:
     """`env` with its spaces and dynamics, cut into episodes of `EPISODE_STEPS` steps."""
     task = dataclasses.replace(env.task, max_steps=EPISODE_STEPS)
     params = (env, jax.tree.map(as_real, Controls(**controls)))
-    return Env(params, task, _Probe(env.name), time_limit_terminates=False)
+    simulator: Any = _Probe(env.name)  # it is only stepped, never changed or wrapped
+    return Env(params, task, simulator, time_limit_terminates=False)
 
 
 def altered(obs: Tree) -> Tree:

@@ -45,7 +45,8 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
     _check_names(given)
     given["env"] = named_env(env)
     given["steps"] = _steps(given.get("steps"))
-    tuned = _fitting(tuned_settings(agent, env if ":" in env else given["env"]), given) if use_tuned else {}
+    env_id = env if ":" in env else given["env"]
+    tuned = _fitting(tuned_settings(agent, env_id), given) if use_tuned else {}
     given["steps"] = given["steps"] or tuned.get("steps", DEFAULT_STEPS)
     try:
         return _point({**tuned, **given}, label)
@@ -134,5 +135,7 @@ def own_env(reference: str) -> Any:
     try:
         inspect.signature(found).bind()
     except TypeError as error:
-        raise UsageError(f"{reference} must make an environment from no arguments: {error}") from None
+        raise UsageError(
+            f"{reference} must make an environment from no arguments: {error}"
+        ) from None
     return found()

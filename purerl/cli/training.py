@@ -79,9 +79,7 @@ def _with_code(config: Config, arguments: argparse.Namespace) -> Config:
         }
     if arguments.env and is_own_code(config.get("env")):
         unsettable = [
-            k
-            for k, x in config.items()
-            if k.startswith(ENV) and (x is None or is_own_code(x))
+            k for k, x in config.items() if k.startswith(ENV) and (x is None or is_own_code(x))
         ]
         config = {name: value for name, value in config.items() if name not in unsettable}
     named = {"agent": arguments.agent, "env": arguments.env}

@@ -39,6 +39,7 @@ nav:
       - Composing: docs/composing.md
       - docs/networks.md
       - docs/environments.md
+      - docs/suites.md
       - Exact answers: docs/tabular.md
       - Exporting a policy: docs/export.md
       - Errors: docs/errors.md
@@ -83,5 +84,6 @@ plugins:
             filters: ["!^_"]
             members_order: source
             separate_signature: true
+            show_if_no_docstring: true
             show_root_heading: true
             show_source: false

@@ -16,7 +16,7 @@ CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"
 BUDGETS = {
     "brax/inverted_pendulum": 100_000,
     "playground/CartpoleBalance": 300_000,
-    CRAFTAX: 200_000,
+    CRAFTAX: 100_000,
     "jumanji/Game2048-v1": 500_000,
 }
 EPISODES = 64

@@ -39,7 +39,7 @@ class Timed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Episodes:
+class Episodic:
     """The simulator that plays one episode of its dynamics after another."""
 
     dynamics: Dynamics
@@ -125,7 +125,7 @@ def from_dynamics(
     task = Task(space, declared.observations(obs, observations, binary=False), max_steps)
     task.check()
     small = is_small((obs, state))
-    simulator = Episodes(dynamics, max_steps, small, not may_truncate, observations)
+    simulator = Episodic(dynamics, max_steps, small, not may_truncate, observations)
     return Env(params, task, simulator, time_limit_terminates=False)
 
 

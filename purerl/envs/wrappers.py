@@ -13,7 +13,7 @@ from jax import Array
 
 from purerl.envs import parameters
 from purerl.envs.env import Env, Simulator, Transition, is_small
-from purerl.envs.functions import Episodes
+from purerl.envs.functions import Episodic
 from purerl.envs.make import EnvLike, make_env
 from purerl.envs.parameters import LIMIT, whole_number
 from purerl.errors import UsageError
@@ -101,7 +101,7 @@ class _Wrapper:
 
 
 @dataclass(frozen=True)
-class _Wrapped(Episodes):
+class _Wrapped(Episodic):
     dynamics: _Wrapper
 
     @property

@@ -96,7 +96,7 @@ class CNN(nn.Module):
 def _patches(image: Array, size: int, stride: int) -> Array:
     """Each `size` x `size` window as a vector, so that a dense layer convolves.
 
-    Inside a loop on a CPU, XLA's own convolution is up to 20 times slower than that.
+    Inside a loop on a CPU, XLA's own convolution is many times slower than that.
     """
     _, height, width, _ = image.shape
     if min(height, width) < size:

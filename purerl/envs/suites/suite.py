@@ -16,7 +16,7 @@ from jax import Array
 
 from purerl.envs import parameters
 from purerl.envs.env import Env
-from purerl.envs.functions import Episodes
+from purerl.envs.functions import Episodic
 from purerl.envs.parameters import LIMIT
 from purerl.errors import UsageError, resolve, unknown
 from purerl.pytrees import is_traced
@@ -27,7 +27,7 @@ Settings = tuple[tuple[str, Hashable], ...]
 
 
 @dataclass(frozen=True)
-class Suite(Episodes):
+class Suite(Episodic):
     """Episodes of a task that is built anew for other settings."""
 
     built_with: Settings

@@ -6,11 +6,10 @@ Each cell is the greedy policy's mean return, as the median over seeds with its 
 import argparse
 import sys
 
-import jax
 import numpy as np
 
-import purerl as rl
 from benchmarks.tiny_tasks import CashOut, FarOptimum, Invest
+from benchmarks.trials import trials
 from purerl.agents import AGENTS
 
 DISCRETE_ONLY = {"dqn", "pqn"}
@@ -34,16 +33,6 @@ def tasks(name):
         yield "far optimum", FarOptimum(), tiny_steps, 4, lambda score: score > -0.02
 
 
-def scores(key, agent, env, steps, seeds):
-    def score(key):
-        train_key, evaluation_key = jax.random.split(key)
-        run = rl.train(train_key, agent, env, steps=steps, log_points=1)
-        return rl.evaluate(evaluation_key, run.policy, env).returns.mean()
-
-    # One after another: on a CPU that is as quick as a batch, and compiles sooner.
-    return np.asarray(jax.lax.map(score, jax.random.split(key, seeds)))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=list(AGENTS))
@@ -53,7 +42,7 @@ def main():
     failed = False
     for name in options.agents:
         for task, env, steps, seeds, learned in tasks(name):
-            found = scores(jax.random.key(options.seed), AGENTS[name](), env, steps, seeds)
+            found, _ = trials(AGENTS[name](), env, steps, seeds, options.seed)
             spread = f"{np.median(found):.3g} ({found.min():.3g} to {found.max():.3g})"
             count = f"{learned(found).sum()} of {seeds}"
             print(f"| `{name}` | {task} | {steps:,} | {spread} | {count} |", flush=True)

@@ -91,7 +91,8 @@ def purerl_agent(work):
     )
 
 
-def rejax_agent(work, **changes):
+def rejax_for(name, env_id, steps, **settings):
+    """A Rejax agent that trains for `steps` and evaluates nothing."""
     import gymnax
     import rejax
     from gymnax.wrappers import LegacyStepAPIWrapper
@@ -100,7 +101,19 @@ def rejax_agent(work, **changes):
         def __deepcopy__(self, memo):  # Rejax copies its settings, and a wrapper's copy recurses
             return self
 
-    env, params = gymnax.make(work.env)
+    env, params = gymnax.make(env_id)
+    made = rejax.get_algo(name).create(
+        env=FiveValueStep(env),
+        env_params=params,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        **settings,
+    )
+    return made.replace(eval_callback=lambda *_: ())
+
+
+def rejax_agent(work):
     network = {"activation": work.activation}
     replay = {
         "buffer_size": work.buffer_size,
@@ -119,16 +132,8 @@ def rejax_agent(work, **changes):
         "td3": {**replay, "actor_kwargs": dict(network), "critic_kwargs": dict(network)},
         "sac": {**replay, "agent_kwargs": network},
     }[work.agent]
-    agent = rejax.get_algo(work.agent).create(
-        env=FiveValueStep(env),
-        env_params=params,
-        total_timesteps=work.steps,
-        eval_freq=work.steps,
-        skip_initial_evaluation=True,
-        num_envs=work.num_envs,
-        **{"learning_rate": 3e-4, **settings, **changes},
-    )
-    return agent.replace(eval_callback=lambda *_: ())
+    shared = {"num_envs": work.num_envs, "learning_rate": 3e-4}
+    return rejax_for(work.agent, work.env, work.steps, **shared, **settings)
 
 
 def purerl_program(work):
@@ -143,15 +148,17 @@ def purerl_program(work):
     return _over_seeds(train, work, purerl_agent(work), rl.make_env(work.env))
 
 
-def rejax_program(work):
-    agent = rejax_agent(work)
-
+def rejax_training(agent):
     def train(key):
         state, _ = agent.train(key)
         weights = [x.params for name, x in vars(state).items() if name.endswith("_ts")]
         return state.global_step, weights
 
-    train, args = _over_seeds(train, work)
+    return train
+
+
+def rejax_program(work):
+    train, args = _over_seeds(rejax_training(rejax_agent(work)), work)
     return jax.jit(train), args
 
 

@@ -10,11 +10,7 @@ import numpy as np
 
 import purerl as rl
 
-TASKS = {
-    "CartPole-v1": lambda: rl.tuned("ppo", "CartPole-v1"),
-    "Acrobot-v1": lambda: (rl.ppo(), 200_000),
-    "Pendulum-v1": lambda: rl.tuned("ddpg", "Pendulum-v1"),
-}
+TASKS = {"CartPole-v1": "ppo", "Acrobot-v1": "ppo", "Pendulum-v1": "ddpg"}
 
 
 def gymnasium_returns(file, env_id, episodes, seed):
@@ -37,7 +33,7 @@ def with_error(returns):
 
 
 def row(env_id, seeds, episodes, file):
-    agent, steps = TASKS[env_id]()
+    agent, steps = rl.tuned(TASKS[env_id], env_id)
     runs = rl.sweep(jax.random.key(0), agent, env_id, seeds=seeds, steps=steps)
     here, there = [], []
     for seed in range(seeds):

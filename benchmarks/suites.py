@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import purerl as rl
+from benchmarks.equal_work import timed
 from purerl.spaces import draw_noise, uniform_action
 
 CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"
@@ -43,12 +44,6 @@ def scorer(env, act):
 def at_random(task, key, obs):
     noise, mask = draw_noise(key, task.actions, ()), task.observations.mask(obs)
     return task.actions.to_env(uniform_action(task.actions, noise, mask)[0])
-
-
-def timed(function, *args):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*args))
-    return result, time.perf_counter() - start
 
 
 def listed(scores):

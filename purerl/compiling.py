@@ -12,6 +12,8 @@ _FOR_A_CPU = {
     "xla_llvm_disable_expensive_passes": True,
     # A processor without such vectors takes its widest.
     "xla_cpu_prefer_vector_width": 512,
+    # A closer look at which of a loop's arrays can be overwritten saves many small copies.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
 }
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from purerl.backends import mean_over_devices
 from purerl.pytrees import Tree
@@ -46,18 +45,19 @@ def fold(step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree) -> tup
     """`jax.lax.scan` that adds up the metrics of its steps."""
     if len(jax.tree.leaves(xs)[0]) == 1:
         return step(state, jax.tree.map(lambda x: x[0], xs))
-    unravels = []
+    names: list[str] = []
 
     def packed_step(state: T, x: Any) -> tuple[T, Array]:
         state, metrics = step(state, x)
-        row, unravel = ravel_pytree(as_means(metrics))
-        unravels.append(unravel)
-        return state, row
+        names[:] = metrics
+        totals, weights = zip(*as_means(metrics).values(), strict=True)
+        return state, jnp.stack(totals + weights)
 
     state, rows = jax.lax.scan(packed_step, state, xs)
     # After one term has failed, all do. Leaving those steps out keeps the first one apart.
     spoilt = jnp.pad(~jnp.isfinite(rows[:-1].sum(1)), (1, 0))
-    return state, unravels[-1](jnp.where(spoilt[:, None], 0.0, rows).sum(0))
+    totals, weights = jnp.where(spoilt[:, None], 0.0, rows).sum(0).reshape(2, -1)
+    return state, dict(zip(names, map(Mean, totals, weights), strict=True))
 
 
 def when(

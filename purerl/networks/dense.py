@@ -6,6 +6,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from purerl.backends import by_backend
 from purerl.short_axis import SHORT
 
 
@@ -27,23 +28,37 @@ class Dense(nn.Module):
         kernel = self.param("kernel", start, (x.shape[-1], self.features), jnp.float32)
         spread = np.linspace(0.5, -0.5, self.features) * self.hidden / np.sqrt(x.shape[-1])
         bias = self.param("bias", lambda key: jnp.asarray(spread, jnp.float32))
-        return (_narrow_product if self.features <= SHORT else jnp.matmul)(x, kernel) + bias
+        return _product(x, kernel) + bias
 
 
 @jax.custom_jvp
-def _narrow_product(x: Array, kernel: Array) -> Array:
-    """x W for a few outputs. As plain products, its two gradients are slow for their size."""
+def _product(x: Array, kernel: Array) -> Array:
+    """x W, with gradients in the forms that XLA computes quickly."""
     return x @ kernel
 
 
-@_narrow_product.defjvp
-def _narrow_product_jvp(
+@_product.defjvp
+def _product_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (x, kernel), (dx, dkernel) = primals, tangents
+    inputs, outputs = kernel.shape
+    # The kernel's gradient sums over the batch. On a CPU that is quick only if the left operand
+    # has the batch last, so it pays to transpose the narrower one, unless the other is far wider.
+    if outputs <= SHORT:
+        through_kernel = _kept(jnp.einsum("oi,bi->ob", _kept(dkernel.T), x)).T
+    elif inputs <= outputs:
+        through_kernel = jnp.einsum("ib,io->bo", _kept(x.T), dkernel)
+    else:
+        through_kernel = x @ dkernel
+    if outputs > SHORT:
+        return x @ kernel, dx @ kernel + through_kernel
     # Column by column, the gradient of x fuses into that of the activation before it.
-    through_x = jnp.stack([(dx * column).sum(-1) for column in kernel.T], -1)
-    # The kernel's gradient is quick with the short axis first. The barriers keep it that way.
-    keep = jax.lax.optimization_barrier
-    through_kernel = keep(jnp.einsum("oi,bi->ob", keep(dkernel.T), x)).T
-    return x @ kernel, through_x + through_kernel
+    return x @ kernel, jnp.stack(
+        [(dx * column).sum(-1) for column in kernel.T], -1
+    ) + through_kernel
+
+
+def _kept(x: Array) -> Array:
+    """Stops a CPU's compiler from folding a transposition back into a product."""
+    return by_backend(x, cpu=jax.lax.optimization_barrier, accelerator=lambda x: x)

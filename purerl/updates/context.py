@@ -63,7 +63,7 @@ class Context:
         everything = {**terms, **self.diagnostics}
         values = {
             name: _per_sample(name.removeprefix("loss/"), term, out, batch)
-            for name, term in everything.items()
+            for name, term in sorted(everything.items())
             if _group_of(term, params) == group
         }
         if not values:

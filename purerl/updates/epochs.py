@@ -13,7 +13,7 @@ from purerl.backends import mean_over_devices
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.metrics import Metrics, as_means, fold, when
-from purerl.pytrees import Scalar, Tree
+from purerl.pytrees import Scalar, Tree, pack
 from purerl.updates.context import Context, Learning
 
 
@@ -58,12 +58,13 @@ class Epochs:
     ) -> tuple[Learning, Metrics]:
         # Carried as vectors, the weights need no kernels to be cut up after each step.
         vectors, unravels = _raveled(learning.params)
+        packed, unpack = pack(batch, axes=1)
 
         def as_trees(learning: Learning) -> Learning:
             return learning.replace(params={k: unravels[k](x) for k, x in learning.params.items()})
 
         def step(learning: Learning, rows: Array) -> tuple[Learning, Metrics]:
-            minibatch = batch if self.minibatches == 1 else _take(batch, rows)
+            minibatch = batch if self.minibatches == 1 else unpack(_take(packed, rows))
             learning, metrics = as_trees(learning), {}
             for group in groups or sorted(learning.params):
                 learning, group_metrics = context.gradient_step(learning, minibatch, group)
@@ -122,10 +123,8 @@ def _raveled(params: dict[str, Tree]) -> tuple[dict[str, Array], dict[str, Calla
     return {k: pair[0] for k, pair in pairs.items()}, {k: pair[1] for k, pair in pairs.items()}
 
 
-def _take(batch: Batch, rows: Array) -> Batch:
-    return jax.tree.map(
-        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), batch
-    )
+def _take(arrays: list[Array], rows: Array) -> list[Array]:
+    return [x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False) for x in arrays]
 
 
 def permutations(key: Array, count: int, size: int) -> Array:

@@ -2,19 +2,13 @@
 
 import argparse
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 
+from benchmarks.reporting import print_header, print_row, rounded, timed, with_range
 from benchmarks.workloads import PROGRAMS, SELECTIONS, WORKLOADS
-
-
-def timed(function, *args):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*args))
-    return result, time.perf_counter() - start
 
 
 def measure(function, args):
@@ -40,8 +34,8 @@ def compare(called, pairs):
     speeds, seconds = runs[..., 0] / runs[..., 1], np.median(runs[..., 1], 0)
     ratios = speeds[:, 0] / speeds[:, 1]
     ratio = statistics.median(ratios)
-    cells = [f"{float(f'{speed:.3g}'):,.0f}" for speed in np.median(speeds, 0)]
-    cells += [f"{ratio:.2f} ({ratios.min():.2f} to {ratios.max():.2f})"]
+    cells = [rounded(speed) for speed in np.median(speeds, 0)]
+    cells += [with_range(ratios)]
     cells += [f"{first - later:.1f}" for (_, first), later in zip(called, seconds, strict=True)]
     return ratio, cells
 
@@ -54,14 +48,16 @@ def main():
     names = options.workloads or SELECTIONS["cpu" if jax.default_backend() == "cpu" else "gpu"]
 
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}\n")
-    print("| Workload | purerl, steps/s | Rejax, steps/s | Ratio (range) ", end="")
-    print(
-        "| purerl, trace and compile, s | Rejax, trace and compile, s |\n|---|---|---|---|---|---|"
+    print_header(
+        "Workload",
+        *(f"{side}, steps/s" for side in ("purerl", "Rejax")),
+        "Ratio (range)",
+        *(f"{side}, trace and compile, s" for side in ("purerl", "Rejax")),
     )
     ratios = {}
     for name, called in zip(names, first_calls(names), strict=True):
         ratios[name], cells = compare(called, options.pairs)
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        print_row(name, *cells)
     ppo = [ratios.get(f"ppo-{name}") for name in ("small", "sweep", "wide", "minatar")]
     if all(ppo):
         print(f"\nGeometric mean of the four PPO workloads: {statistics.geometric_mean(ppo):.2f}")

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 import purerl as rl
+from benchmarks.reporting import print_header, print_row
 
 TASKS = {"CartPole-v1": "ppo", "Acrobot-v1": "ppo", "Pendulum-v1": "ddpg"}
 
@@ -41,7 +42,7 @@ def row(env_id, seeds, episodes, file):
         here.append(rl.evaluate(jax.random.key(seed), policy, env_id, episodes).returns)
         rl.export(policy, file)
         there.append(gymnasium_returns(file, env_id, episodes, seed))
-    return f"| {env_id} | `{agent.name}` | {steps:,} | {with_error(here)} | {with_error(there)} |"
+    return env_id, f"`{agent.name}`", f"{steps:,}", with_error(here), with_error(there)
 
 
 def main():
@@ -50,13 +51,11 @@ def main():
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--episodes", type=int, default=200)
     options = parser.parse_args()
-    print(
-        "| Task | Agent | Steps | `rl.evaluate` | The file, in Gymnasium |\n|---|---|---|---|---|"
-    )
+    print_header("Task", "Agent", "Steps", "`rl.evaluate`", "The file, in Gymnasium")
     with tempfile.TemporaryDirectory() as folder:
         for env_id in options.tasks:
             file = Path(folder) / "policy.jax"
-            print(row(env_id, options.seeds, options.episodes, file), flush=True)
+            print_row(*row(env_id, options.seeds, options.episodes, file))
 
 
 if __name__ == "__main__":

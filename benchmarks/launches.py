@@ -12,6 +12,7 @@ from collections import Counter
 import jax
 from jax.experimental import topologies
 
+from benchmarks.reporting import print_header, print_row
 from benchmarks.workloads import PROGRAMS, WORKLOADS
 
 ITERATIONS = 1_000  # enough to make the launches before the loop vanish
@@ -78,8 +79,9 @@ def main():
     default = ["ppo-small", "ppo-minatar", "ppo-odd", "dqn", "td3", "sac"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=default)
-    print("| Workload | purerl | Rejax | Times fewer | Host waits, purerl | Host waits, Rejax |")
-    print("|---|---|---|---|---|---|")
+    print_header(
+        "Workload", "purerl", "Rejax", "Times fewer", "Host waits, purerl", "Host waits, Rejax"
+    )
     for name in parser.parse_args().workloads:
         work = WORKLOADS[name].but(iterations=ITERATIONS)
         ours, peer = (tally(optimized_hlo(*side(work))) for side in PROGRAMS.values())
@@ -88,7 +90,7 @@ def main():
         for side in (ours, peer):
             open_loops = " and loops of unknown length" if side["open loops"] else ""
             cells.append(f"{side['waits'] / ITERATIONS:g}{open_loops}")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        print_row(name, *cells)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 
+from benchmarks.reporting import print_header, print_row, rounded, with_range
 from benchmarks.tiny_tasks import CashOut, FarOptimum, Invest
 from benchmarks.trials import trials
 from purerl.agents import AGENTS
@@ -38,14 +39,13 @@ def main():
     parser.add_argument("agents", nargs="*", default=list(AGENTS))
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print("| Agent | Task | Steps | Median (range) | Seeds that learned |\n|---|---|---|---|---|")
+    print_header("Agent", "Task", "Steps", "Median (range)", "Seeds that learned")
     failed = False
     for name in options.agents:
         for task, env, steps, seeds, learned in tasks(name):
             found, _ = trials(AGENTS[name](), env, steps, seeds, options.seed)
-            spread = f"{np.median(found):.3g} ({found.min():.3g} to {found.max():.3g})"
             count = f"{learned(found).sum()} of {seeds}"
-            print(f"| `{name}` | {task} | {steps:,} | {spread} | {count} |", flush=True)
+            print_row(f"`{name}`", task, f"{steps:,}", with_range(found, rounded), count)
             failed |= not learned(np.median(found))
     sys.exit(int(failed))
 

@@ -22,6 +22,7 @@ import jax
 import numpy as np
 
 import purerl as rl
+from benchmarks.reporting import timed
 from benchmarks.workloads import WORKLOADS, purerl_agent
 from purerl.experiments.records import flatten, without_keys
 from purerl.experiments.wave import Wave
@@ -86,26 +87,23 @@ def memory(arguments):
     print(f"peak resident memory: {peak / 1e9:.2f} GB")
 
 
-def seconds_of(function):
-    started = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - started
-
-
 def overhead(arguments):
     """Compiling is left out. The first fit pays for importing Orbax and TensorBoard."""
     work, key = WORKLOADS[arguments.workload], jax.random.key(0)
     agent, env, steps = purerl_agent(work), rl.make_env(work.env), arguments.steps
-    train = jax.jit(lambda key: rl.train(key, agent, env, steps)).lower(key).compile()
+    train = jax.jit(
+        lambda key: rl.train(key, agent, env, steps), compiler_options=rl.compiler_options()
+    )
+    train = train.lower(key).compile()
     with contextlib.suppress(StopIteration):  # compiles, and stops at the first row
         rl.fit(key, agent, env, steps, callback=lambda row: next(iter(())))
     ratios, chunks, advance = [], [], Wave.advance
-    Wave.advance = lambda wave, count: chunks.append(seconds_of(lambda: advance(wave, count)))
+    Wave.advance = lambda wave, count: chunks.append(timed(advance, wave, count)[1])
     for _ in range(arguments.pairs):
         chunks.clear()
         with tempfile.TemporaryDirectory() as out:
-            driven = seconds_of(lambda out=out: rl.fit(key, agent, env, steps, out=out))
-        alone = seconds_of(lambda: train(key))
+            _, driven = timed(lambda out=out: rl.fit(key, agent, env, steps, out=out))
+        _, alone = timed(train, key)
         between = f"{driven - sum(chunks):.2f} s of it outside its {len(chunks)} chunks"
         print(f"train {alone:.2f} s; fit {driven:.2f} s, {between}", flush=True)
         ratios.append(driven / alone)
@@ -125,7 +123,7 @@ def cores(arguments):
 
     for devices in (1, count):
         sweep(devices)
-        seconds = min(seconds_of(lambda devices=devices: sweep(devices)) for _ in range(2))
+        seconds = min(timed(sweep, devices)[1] for _ in range(2))
         print(f"{devices} devices: {seeds * arguments.steps / seconds:,.0f} steps/s", flush=True)
 
 

@@ -8,12 +8,11 @@ import argparse
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import purerl as rl
-from benchmarks.trials import print_header, print_row, with_interval
-from purerl.spaces import draw_noise, uniform_action
+from benchmarks.reporting import print_header, print_row
+from benchmarks.trials import random_return, with_interval
 
 ENVS = ["Pendulum-v1", "Reacher-misc", "Swimmer-misc", "PointRobot-misc"]
 
@@ -42,26 +41,6 @@ VARIANTS = {
 }
 
 
-@jax.jit
-def random_return(env):
-    """The mean return of actions drawn evenly."""
-    space = env.task.actions
-
-    def step(carry, key):
-        state, total, over = carry
-        action_key, step_key = jax.random.split(key)
-        action, _ = uniform_action(space, draw_noise(action_key, space, ()), None)
-        outcome = env.step(step_key, state, space.to_env(action))
-        total += jnp.where(over, 0.0, outcome.reward)
-        return (outcome.state, total, over | outcome.terminated | outcome.truncated), None
-
-    def episode(key):
-        keys = jax.random.split(key, 1 + env.task.max_steps)
-        return jax.lax.scan(step, (env.reset(keys[0])[1], 0.0, False), keys[1:])[0][1]
-
-    return jax.vmap(episode)(jax.random.split(jax.random.key(0), 512)).mean()
-
-
 def scaled_scores(env, seeds, steps):
     """[variants, seeds]"""
     runs = rl.sweep(
@@ -73,7 +52,7 @@ def scaled_scores(env, seeds, steps):
         steps=steps,
         log_points=20,
     )
-    gains = runs.scores() - random_return(rl.make_env(env))
+    gains = runs.scores() - random_return(env)
     return gains / gains.max()
 
 

@@ -11,8 +11,7 @@ import jax
 from jax.extend.core import jaxprs_in_params
 
 import purerl as rl
-from benchmarks.equal_work import timed
-from benchmarks.trials import print_header, print_row
+from benchmarks.reporting import print_header, print_row, rounded, timed
 from purerl.agents import AGENTS
 from purerl.loop.state import plan
 
@@ -53,7 +52,7 @@ def measure(agent, env, factor):
     seconds = statistics.median(
         timed(rl.train, key, agent, env, count * steps)[1] for _ in range(5)
     )
-    return f"{float(f'{count * steps / seconds:.3g}'):,.0f}", f"{count * each / seconds / 1e9:.0f}"
+    return rounded(count * steps / seconds), f"{count * each / seconds / 1e9:.0f}"
 
 
 def main():

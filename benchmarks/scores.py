@@ -6,11 +6,13 @@ Each finished cell is kept in the folder `--out`, so the command can be stopped 
 import argparse
 from pathlib import Path
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 
 import purerl as rl
-from benchmarks.trials import LOG_POINTS, kept_trials, print_header, print_row, with_interval
+from benchmarks.reporting import print_header, print_row
+from benchmarks.trials import LOG_POINTS, kept_trials, with_interval
 from purerl.agents import AGENTS
 from purerl.experiments.statistics import mean_curve
 from purerl.experiments.tuning import tuned_settings
@@ -54,6 +56,7 @@ def main():
                 continue
             agent, steps = rl.tuned(name, env)
             scores, curves = kept_trials(agent, env, steps, options.seeds, options.out)
+            jax.clear_caches()
             row.append(f"{with_interval(scores)} in {steps / 1000:,.0f}k")
             lines[name] = draw(axes, name, steps, curves)
             axes.set(title=env, xlabel="steps", ylabel="return while training", xscale="log")

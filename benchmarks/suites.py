@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import purerl as rl
-from benchmarks.equal_work import timed
-from purerl.spaces import draw_noise, uniform_action
+from benchmarks.reporting import print_header, print_row, timed
+from benchmarks.trials import mean_return, random_return
 
 CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"
 BUDGETS = {
@@ -23,43 +23,20 @@ BUDGETS = {
 EPISODES = 64
 
 
-def scorer(env, act):
-    """Mean return of `act(params, key, obs)`, which need not be a policy of ours."""
-
-    def play(params, key):
-        def step(carry):
-            _, total, key, obs, state = carry
-            key, act_key, env_key = jax.random.split(key, 3)
-            out = env.step(env_key, state, act(params, act_key, obs))
-            return out.terminated | out.truncated, total + out.reward, key, out.obs, out.state
-
-        reset_key, key = jax.random.split(key)
-        start = (False, 0.0, key, *env.reset(reset_key))
-        return jax.lax.while_loop(lambda carry: ~carry[0], step, start)[1]
-
-    keys = jax.random.split(jax.random.key(1000), EPISODES)
-    return jax.jit(lambda params: jax.vmap(play, (None, 0))(params, keys).mean())
-
-
-def at_random(task, key, obs):
-    noise, mask = draw_noise(key, task.actions, ()), task.observations.mask(obs)
-    return task.actions.to_env(uniform_action(task.actions, noise, mask)[0])
-
-
 def listed(scores):
     return ", ".join(f"{score:,.1f}" for score in scores)
 
 
 def learning(options):
-    print("| Task | Steps | Random | PPO, each seed |\n|---|---|---|---|")
+    print_header("Task", "Steps", "Random", "PPO, each seed")
     for name in options.tasks:
         env, scores = rl.make_env(name), []
         for seed in range(options.seeds):
             key, eval_key = jax.random.split(jax.random.key(seed))
             policy = rl.train(key, rl.ppo(), env, steps=BUDGETS[name]).policy
             scores.append(rl.evaluate(eval_key, policy, env, EPISODES, greedy=False).returns.mean())
-        random = scorer(env, at_random)(env.task)
-        print(f"| `{name}` | {BUDGETS[name]:,} | {random:,.1f} | {listed(scores)} |", flush=True)
+        random = random_return(env, EPISODES)
+        print_row(f"`{name}`", f"{BUDGETS[name]:,}", f"{random:,.1f}", listed(scores))
 
 
 def put_replicated(tree, devices):
@@ -140,13 +117,13 @@ def beside_brax(options):
         return jnp.clip(makers[0](params, deterministic=True)(obs, key)[0], -1.0, 1.0)
 
     def row(name, runs, act, steps_per_second):
-        scores = listed(map(scorer(env, act), (params for params, _ in runs)))
-        print(f"| {name} | {scores} | {runs[0][1]:.1f} | {steps_per_second:,.0f} |")
+        scores = listed(mean_return(env, act, params, EPISODES) for params, _ in runs)
+        print_row(name, scores, f"{runs[0][1]:.1f}", f"{steps_per_second:,.0f}")
 
     makers, last_parts = [], []
     our_runs = [timed(ours, seed) for seed in range(max(options.seeds, 2))]
     their_runs = [timed(theirs, seed) for seed in range(options.seeds)]
-    print("| PPO | Return, each seed | First run, s | Steps/s once compiled |\n|---|---|---|---|")
+    print_header("PPO", "Return, each seed", "First run, s", "Steps/s once compiled")
     our_speed = steps / statistics.median(seconds for _, seconds in our_runs[1:])
     row("purerl", our_runs, lambda policy, key, obs: policy.act(key, obs, greedy=True), our_speed)
     row("Brax", their_runs, act_as_brax, steps / parts / statistics.median(last_parts))
@@ -166,10 +143,10 @@ def resets(options):
         start = jax.vmap(env.reset)(keys[0])
         return jax.lax.scan(step, start, (keys[1:], actions))[0]
 
-    print("| Resets | Steps/s |\n|---|---|")
+    print_header("Resets", "Steps/s")
     for name, env in {"purerl's": rl.make_env(CRAFTAX), "Craftax's own": own}.items():
         _, seconds = timed(jax.jit(functools.partial(play, env)).lower().compile())
-        print(f"| {name} | {actions.size / seconds:,.0f} |", flush=True)
+        print_row(name, f"{actions.size / seconds:,.0f}")
 
 
 def main():

@@ -15,8 +15,8 @@ import numpy as np
 from rejax.evaluate import evaluate
 
 import purerl as rl
-from benchmarks.equal_work import timed
-from benchmarks.trials import print_header, print_row, trials
+from benchmarks.reporting import print_header, print_row, timed, with_range
+from benchmarks.trials import trials
 from benchmarks.workloads import rejax_for, rejax_training
 
 SEEDS = 8
@@ -215,7 +215,7 @@ def main():
         print_row(
             title(race),
             *(f"{side:.3g}" for side in np.median(later, 0)),
-            f"{medians[-1]:.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
+            with_range(ratios, "{:.1f}".format),
             f"{first[0]:.1f} and {first[1]:.1f}",
             f"{first[1] / first[0]:.2f}",
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 import purerl as rl
 from purerl.experiments.statistics import estimate
+from purerl.spaces import draw_noise, uniform_action
 
 LOG_POINTS = 20
 
@@ -36,20 +37,39 @@ def kept_trials(agent, env, steps, seeds, folder):
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         np.savez(path, *trials(agent, env, steps, seeds))
-        jax.clear_caches()
     return tuple(np.load(path).values())
+
+
+def mean_return(env, act, params, episodes):
+    """The score of `act(params, key, obs)`, which need not be a policy of ours."""
+
+    def play(params, key):
+        def step(carry):
+            _, total, key, obs, state = carry
+            key, act_key, env_key = jax.random.split(key, 3)
+            out = env.step(env_key, state, act(params, act_key, obs))
+            return out.terminated | out.truncated, total + out.reward, key, out.obs, out.state
+
+        reset_key, key = jax.random.split(key)
+        start = (False, 0.0, key, *env.reset(reset_key))
+        return jax.lax.while_loop(lambda carry: ~carry[0], step, start)[1]
+
+    keys = jax.random.split(jax.random.key(1000), episodes)
+    return float(jax.jit(jax.vmap(play, (None, 0)))(params, keys).mean())
+
+
+def random_return(env, episodes=512):
+    """The score of actions drawn evenly."""
+
+    def at_random(task, key, obs):
+        noise, mask = draw_noise(key, task.actions, ()), task.observations.mask(obs)
+        return task.actions.to_env(uniform_action(task.actions, noise, mask)[0])
+
+    env = rl.make_env(env)
+    return mean_return(env, at_random, env.task, episodes)
 
 
 def with_interval(scores, statistic=np.median, digits=".0f"):
     """A statistic over seeds, and its 95% bootstrap interval."""
     value, low, high = estimate(scores, lambda x: statistic(x, axis=-1))
     return f"{value:{digits}} ({low:{digits}} to {high:{digits}})"
-
-
-def print_header(*cells):
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def print_row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)

@@ -3,7 +3,8 @@
 import gymnax
 
 import purerl as rl
-from benchmarks.trials import print_header, print_row, trials, with_interval
+from benchmarks.reporting import print_header, print_row
+from benchmarks.trials import trials, with_interval
 
 UNITS = {
     "As they are": {},

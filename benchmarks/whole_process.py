@@ -8,6 +8,8 @@ import sys
 import tempfile
 import time
 
+from benchmarks.reporting import print_header, print_row, with_range
+
 TRAIN = """
 import jax
 from benchmarks.workloads import PROGRAMS, WORKLOADS
@@ -34,12 +36,10 @@ def main():
         with tempfile.TemporaryDirectory() as cache:
             for times in pairs.values():
                 times.append([seconds(x, options.iterations, cache) for x in ("purerl", "rejax")])
-    print("| Cache | purerl, s | Rejax, s | Ratio (range) |\n|---|---|---|---|")
+    print_header("Cache", "purerl, s", "Rejax, s", "Ratio (range)")
     for cache, times in pairs.items():
         ours, peer = (statistics.median(side) for side in zip(*times, strict=True))
-        ratios = [b / a for a, b in times]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {cache} | {ours:.1f} | {peer:.1f} | {spread} |")
+        print_row(cache, f"{ours:.1f}", f"{peer:.1f}", with_range([b / a for a, b in times]))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -13,12 +14,11 @@ import numpy as np
 
 def killed_sweep(out, moment):
     """Dies by SIGKILL at one of the worst moments."""
-    from purerl.experiments import checkpoints
     from tests.host_helpers import sweep
 
     owner, name, target = {
         "saving": (Path, "rename", "000002.partial"),  # written, and not yet given its number
-        "deleting": (checkpoints.shutil, "rmtree", "000001.partial"),
+        "deleting": (shutil, "rmtree", "000001.partial"),
         "finishing": (Path, "replace", "run.json.partial"),
     }[moment]
     real = getattr(owner, name)

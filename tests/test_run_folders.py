@@ -342,6 +342,26 @@ def test_a_missing_folder_or_a_file_is_refused(tmp_path):
         fit(out=tmp_path / "file")
 
 
+def test_a_folder_with_own_code_goes_on_after_an_upgrade(tmp_path):
+    def train(code, **options):
+        return rl.fit(KEY, **code, steps=160, out=tmp_path, checkpoint_every=80, **options)
+
+    _, code = run_cell(CELL)
+    with pytest.raises(KeyboardInterrupt):
+        train(code, callback=signal_at(1))
+    # As the first release left it: no digest of the source, and another program for the agent.
+    about = json.loads((tmp_path / "run.json").read_text())
+    del about["versions"]["purerl_source"]
+    about["points"][0]["code"]["agent"] = "0" * 16
+    (tmp_path / "run.json").write_text(json.dumps(about))
+
+    assert rl.load(tmp_path, **code).steps < 160
+    with pytest.warns(UserWarning, match=r"code \(torso = Net, loss.small = penalty\) is taken"):
+        assert train(code).steps == 160
+    with pytest.raises(rl.UsageError, match="the agent's code has changed"):
+        train(run_cell(CELL.replace("** 2", "** 4"))[1])
+
+
 def test_a_stored_folder_of_format_1_loads_and_resumes(tmp_path):
     data = ROOT / "tests/data"
     expected = json.loads((data / "format-1.json").read_text())

@@ -31,6 +31,8 @@ CONFIG_PATHS = {
     "from_state": "start from the whole state of the run in DIR",
     "from_weights": "start from the weights of the run in DIR",
 }
+CONFIG_KEYS = (*CONFIG_FLAGS, *CONFIG_SWITCHES, *CONFIG_PATHS)
+COMMAND_LINE_ONLY = ("out", "config", "json", "progress", "wandb")
 
 _SETTINGS_HELP = """\
 Every setting of the agent is a flag too, such as --learning-rate 3e-4, --hidden-sizes 128,128

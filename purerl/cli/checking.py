@@ -3,7 +3,7 @@
 import argparse
 
 from purerl.cli.arguments import flag
-from purerl.cli.points import named_env
+from purerl.cli.names import named_env
 from purerl.errors import unknown
 from purerl.experiments.grids import ENV, env_at
 from purerl.experiments.text import printable, score_text

@@ -1,18 +1,13 @@
 """From a config, in which flags have already won over the file, to the points to train."""
 
-import functools
-import importlib
 import inspect
-import os
-import sys
-from types import FunctionType
 from typing import Any
 
 from purerl.agents import AGENTS, Agent
 from purerl.agents.rules import Count
 from purerl.cli import values
-from purerl.cli.arguments import CONFIG_FLAGS, CONFIG_PATHS, CONFIG_SWITCHES
-from purerl.envs import env_ids
+from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
+from purerl.cli.names import named_env, own_object
 from purerl.errors import UsageError, resolve, unknown
 from purerl.experiments.config import Config
 from purerl.experiments.descriptions import build_agent, build_env, is_own_code
@@ -23,8 +18,8 @@ from purerl.loop.state import plan
 
 DEFAULT_STEPS = 100_000
 
-_OTHER_NAMES = [*CONFIG_FLAGS, *CONFIG_SWITCHES, *CONFIG_PATHS, "grid", "points", "out", "config"]
-_OTHER_NAMES += ["json", "progress", "wandb", "settings", "env_params", "losses", "agent", "env"]
+_OTHER_NAMES = [*CONFIG_KEYS, *COMMAND_LINE_ONLY, "grid", "points"]
+_OTHER_NAMES += ["settings", "env_params", "losses", "agent", "env"]
 
 
 def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
@@ -98,44 +93,3 @@ def _check_names(given: Config) -> None:
         if others:
             raise UsageError(f"{own_name} has no setting {name!r}; it is for {', '.join(others)}")
         raise unknown("setting", name, [x for x in (*parameters, *_OTHER_NAMES) if x != name])
-
-
-def named_env(name: str) -> Any:
-    """The user's own environment, or else an id as the tables spell it."""
-    if ":" in name:
-        return own_env(name)
-    if "." in name:
-        raise UsageError(f"name the environment in {name} too, as in {name}:MyEnv")
-    return name if "/" in name else resolve("environment", name, env_ids())
-
-
-def own_object(reference: str) -> Any:
-    """What "module:name" stands for. The module can be in the working folder."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    file, _, name = reference.partition(":")
-    module = file.removeprefix("./").removesuffix(".py").replace("/", ".")
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise UsageError(f"cannot import {reference}: give module:name, from the working folder")
-    try:
-        imported = importlib.import_module(module)
-    except ImportError as error:
-        raise UsageError(f"cannot import {reference}: {error}") from None
-    if not hasattr(imported, name):
-        raise unknown(f"name in {module}", name, [x for x in dir(imported) if x[0] != "_"])
-    return getattr(imported, name)
-
-
-@functools.cache
-def own_env(reference: str) -> Any:
-    """An environment, or a class or function that makes one. All points share the instance."""
-    found = own_object(reference)
-    if not isinstance(found, type | FunctionType | functools.partial):
-        return found
-    try:
-        inspect.signature(found).bind()
-    except TypeError as error:
-        raise UsageError(
-            f"{reference} must make an environment from no arguments: {error}"
-        ) from None
-    return found()

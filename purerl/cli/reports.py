@@ -12,8 +12,8 @@ import numpy as np
 
 from purerl.agents.rules import Count
 from purerl.errors import UsageError
-from purerl.experiments.checkpoints import replacing
 from purerl.experiments.descriptions import plain
+from purerl.experiments.files import replacing
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.text import cell, column, label_text, printable, score_text, text_table
 from purerl.loop import evaluate
@@ -97,9 +97,9 @@ def _evaluated_now(runs: Sweep) -> np.ndarray:
 
 
 def scores_text(name: str, scores: np.ndarray, statistics: dict[str, Any]) -> str:
-    listed = ", ".join(map(score_text, scores[:_MAX_LISTED])) + ", ..." * (
-        len(scores) > _MAX_LISTED
-    )
+    listed = ", ".join(map(score_text, scores[:_MAX_LISTED]))
+    if len(scores) > _MAX_LISTED:
+        listed += ", ..."
     if len(scores) == 1:
         return f"{name}: {listed}"
     median, mean, low, high = (

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from purerl.cli import reports
-from purerl.cli.points import own_env, own_object
+from purerl.cli.names import own_env, own_object
 from purerl.errors import UsageError
 from purerl.experiments import exporting, plots, rendering
 from purerl.experiments.compile_cache import enable_compile_cache

@@ -4,10 +4,7 @@ A checkpoint gets its number, by a rename, only once it is whole, and loses it b
 deleted. So a reader, or a process that was killed, never meets half of one.
 """
 
-import contextlib
 import json
-import os
-import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,10 +14,10 @@ import jax
 import numpy as np
 
 from purerl.errors import UsageError
+from purerl.experiments.files import PARTIAL, flush, remove, remove_partial, write_text
 from purerl.experiments.records import REPLAY, Record, row, without_replay
 from purerl.loop import memory
 
-PARTIAL = ".partial"
 _INDEX = "index.json"
 
 
@@ -37,7 +34,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], **about: Any) -> 
         checksums = {file.relative_to(partial).as_posix(): _checksum(file) for file in files}
         write_text(partial / _INDEX, json.dumps({**about, "crc32": checksums}))
         partial.rename(path)
-        _flush(path.parent)
+        flush(path.parent)
     finally:
         remove_partial(path.parent)
 
@@ -108,44 +105,6 @@ class Checkpoints:
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self.path.glob("*") if path.name.isdecimal()]
         return sorted(paths, key=lambda path: -int(path.name))
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to. Once it is on the disk, it takes the place of `path` in one step."""
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        yield partial
-        _flush(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def remove(folder: Path) -> None:
-    remove_partial(folder.parent)
-    if folder.exists():
-        shutil.rmtree(folder.rename(folder.with_name(folder.name + PARTIAL)))
-
-
-def remove_partial(folder: Path) -> None:
-    for path in folder.glob(f"*{PARTIAL}*"):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def _flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _index(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How runs lie on devices, and what the processes of a cluster must agree on."""
+"""How runs lie on devices."""
 
 import numbers
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
@@ -39,40 +38,6 @@ def choose_devices(wanted: Any, lone_run: bool) -> Devices:
     if hosts != {jax.process_index()} and len(hosts) != jax.process_count():
         raise UsageError("devices must be this process's own, or include some of every process")
     return tuple(wanted)
-
-
-@dataclass(frozen=True)
-class Hosts:
-    """The processes that share some devices. Each must make the same calls in the same order."""
-
-    devices: Devices
-
-    @property
-    def many(self) -> bool:
-        return any(device.process_index != jax.process_index() for device in self.devices)
-
-    @property
-    def leads(self) -> bool:
-        """Whether this is the process that writes and reports."""
-        return not self.many or jax.process_index() == 0
-
-    def least(self, *values: int) -> list[int]:
-        """Each value's minimum over the processes."""
-        if not self.many:
-            return list(values)
-        return multihost_utils.process_allgather(np.array(values, np.int32)).min(0).tolist()
-
-    def on_leader(self, action: Callable[[], Any]) -> None:
-        """The others wait for the action, and fail if it does."""
-        succeeded = False
-        try:
-            if self.leads:
-                action()
-            succeeded = True
-        finally:
-            (all_succeeded,) = self.least(succeeded)
-        if not all_succeeded:
-            raise UsageError("process 0 has stopped; its output gives the cause")
 
 
 @dataclass(frozen=True)
@@ -158,10 +123,3 @@ def _map_leaves(tree: Tree, rings: Any = lambda x: x, others: Any = lambda x: x)
 def _place(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
     array = np.asarray(array)
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
-
-
-def fetch(tree: Tree) -> Tree:
-    """A copy on the host of every process, which outlives the donation of the original."""
-    if all(x.is_fully_addressable for x in jax.tree.leaves(tree)):
-        return jax.tree.map(np.array, tree)
-    return jax.tree.map(np.array, multihost_utils.process_allgather(tree, tiled=True))

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 
 from purerl.experiments.descriptions import title
-from purerl.experiments.devices import Hosts, choose_devices
+from purerl.experiments.devices import choose_devices
 from purerl.experiments.folder import RunFolder
 from purerl.experiments.groups import Group
+from purerl.experiments.hosts import Hosts
 from purerl.experiments.interrupts import Signals, stop
 from purerl.experiments.job import Job
 from purerl.experiments.loggers import Logs

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shutil
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -13,8 +14,9 @@ import numpy as np
 
 from purerl.errors import UsageError
 from purerl.experiments import manifest as manifests
-from purerl.experiments.checkpoints import PARTIAL, Checkpoints, write_arrays, write_text
+from purerl.experiments.checkpoints import Checkpoints, write_arrays
 from purerl.experiments.devices import Devices
+from purerl.experiments.files import PARTIAL, write_text
 from purerl.experiments.job import Job
 from purerl.experiments.logfiles import CsvFiles, TensorBoard
 from purerl.experiments.loggers import Logger, Logs
@@ -48,7 +50,15 @@ class RunFolder:
     def check_and_lock(self) -> None:
         """Refuse a folder that is another call's, or that another process is writing."""
         saved = self._checked_manifest()
-        if saved is not None and not saved["finished"]:
+        if saved is None:
+            return
+        if parts := manifests.unconfirmed_code(saved, self._manifest):
+            warnings.warn(
+                f"{self.path} is from other versions of purerl or its libraries, so your own code "
+                f"({', '.join(parts)}) is taken to be unedited; if it is not, choose a new folder",
+                stacklevel=1,
+            )
+        if not saved["finished"]:
             self._acquire()
 
     def finished(self) -> bool:
@@ -69,8 +79,8 @@ class RunFolder:
                 raise self._busy()
         self._metrics = metrics
         with self._writing():
-            if not self._started():
-                self._write_manifest(self._manifest)
+            saved = manifests.read_manifest(self.path) if self._started() else self._manifest
+            self._write_manifest(manifests.upgraded(saved, self._manifest))
             if not (self.path / "config.toml").exists():
                 text = manifests.config_text(self._manifest, self.job)
                 write_text(self.path / "config.toml", text)

@@ -11,7 +11,8 @@ import numpy as np
 
 from purerl.errors import UsageError
 from purerl.experiments import programs
-from purerl.experiments.devices import Devices, Hosts, Layout
+from purerl.experiments.devices import Devices, Layout
+from purerl.experiments.hosts import Hosts
 from purerl.experiments.job import Job, Point
 from purerl.experiments.records import stack, without_keys
 from purerl.loop import State, memory

@@ -56,7 +56,6 @@ def load(
     except UsageError as error:
         raise UsageError(f"cannot load {path}: {error}") from None
     job = Job(manifests.key_of(call), points, call["seeds"], _options(manifest))
-    # Other versions of the libraries trace the same code to another program.
     if check_code and manifest["versions"] == manifests.versions():
         for run, *_ in job.groups():
             entry = entries[run // job.runs_per_point]

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from purerl.experiments.checkpoints import replacing
+from purerl.experiments.files import replacing
 from purerl.experiments.job import Job, Row
 from purerl.experiments.loggers import Logger, RunInfo
 from purerl.experiments.records import Record

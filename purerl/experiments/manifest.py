@@ -1,5 +1,6 @@
 """run.json: which call a folder belongs to, and where it ran."""
 
+import functools
 import inspect
 import json
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from purerl.agents import AGENTS
 from purerl.errors import UsageError
@@ -55,7 +57,15 @@ def manifest_of(job: Job, devices: Devices) -> Manifest:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+    packages = {name: version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), **packages, "purerl_source": _source_digest()}
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Two installs from a repository can differ under one version number."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return array_digest([np.fromfile(file, np.uint8) for file in files])
 
 
 def _entry(point: Point) -> dict[str, Any]:
@@ -149,6 +159,7 @@ def differences(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def code_difference(entry: dict[str, Any], digests: dict[str, str] | None) -> str | None:
+    """Only under the same `versions`: others can trace the same code to another program."""
     for part in ("environment", "agent") if entry["code"] and digests else ():
         if entry["code"][part] != digests[part]:  # type: ignore[index]
             own = own_parts(entry["settings"], of_env=part == "environment")
@@ -167,8 +178,26 @@ def first_difference(saved: Manifest, new: Manifest) -> str | None:
         where = f"at point {i}, " if len(new["points"]) > 1 else ""
         if changed := differences(saved_settings(before), now["settings"]):
             return ", ".join([*found, where + ", ".join(changed)])
-        if not found and (code := code_difference(before, now["code"])):
-            if upgrades := differences(saved["versions"], new["versions"]):
-                code += f", or traces differently since {', '.join(upgrades)}"
+        comparable = not found and saved["versions"] == new["versions"]
+        if comparable and (code := code_difference(before, now["code"])):
             return where + code
     return ", ".join(found) or None
+
+
+def unconfirmed_code(saved: Manifest, new: Manifest) -> list[str]:
+    """The user's own code that traces to another program since an upgrade, edited or not."""
+    parts = (
+        own
+        for before, now in zip(saved["points"], new["points"], strict=True)
+        for part, digest in (now["code"] or {}).items()
+        if digest != (before["code"] or {}).get(part)
+        for own in own_parts(now["settings"], of_env=part == "environment")
+    )
+    return list(dict.fromkeys(parts))
+
+
+def upgraded(saved: Manifest, new: Manifest) -> Manifest:
+    """With the new call's versions and digests, against which later edits show."""
+    pairs = zip(saved["points"], new["points"], strict=True)
+    points = [{**before, "code": now["code"]} for before, now in pairs]
+    return {**saved, "versions": new["versions"], "points": points}

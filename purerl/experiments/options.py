@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from purerl.agents.rules import Count, Flag, Real
 from purerl.errors import UsageError, unknown
-
-_EVAL_EPISODES = 128
+from purerl.loop.evaluation import EPISODES
 
 RESULT_OPTIONS = ("log_points", "eval_every", "eval_episodes", "eval_greedy", "target_return")
 """The options that change what is returned, so a run folder holds a call to them."""
@@ -45,7 +44,7 @@ class Options:
         if "target_return" in values:
             values["target_return"] = float(given["target_return"])
         if "eval_every" in values:
-            values.setdefault("eval_episodes", _EVAL_EPISODES)
+            values.setdefault("eval_episodes", EPISODES)
         elif "target_return" in values:
             raise UsageError("target_return is checked at each evaluation, so it needs eval_every")
         if "checkpoint_every" in values and "out" not in values:

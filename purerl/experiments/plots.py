@@ -1,4 +1,4 @@
-"""Learning curves with intervals, and how the score depends on one or two settings."""
+"""Figures of runs and sweeps: learning curves with intervals."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from purerl.errors import UsageError, resolve
+from purerl.experiments.score_plots import draw_sensitivity, draw_two_settings
 from purerl.experiments.statistics import mean_curve
-from purerl.experiments.text import label_text, printable, score_text, value_text
+from purerl.experiments.text import figure_text, label_text, printable, value_text
 from purerl.loop import Run
 
 _MAX_CURVES = 10
-_MAX_CELLS_WRITTEN = 100
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any
     figure = _figure(figsize=(6.4 * panels, 4.4), layout="constrained")
     axes = figure.subplots(1, panels, squeeze=False)[0]
     _draw_curves(axes[0], [x for name, result in named for x in _curves(name, result, metric)])
-    axes[0].set_ylabel(_literal(metric))
-    figure.suptitle(_literal(_shared_title([_title(result) for _, result in named])), wrap=True)
+    axes[0].set_ylabel(figure_text(metric))
+    figure.suptitle(figure_text(_shared_title([_title(result) for _, result in named])), wrap=True)
     if panels == 2:
         assert only is not None
         scored = only.scored_metric(None if metric == "episode_return" else metric)
-        draw = _draw_sensitivity if len(varied) == 1 else _draw_two_settings
-        draw(axes[1], only.points, only.statistics(scored), varied, f"final {_literal(scored)}")
+        draw = draw_sensitivity if len(varied) == 1 else draw_two_settings
+        draw(axes[1], only.points, only.statistics(scored), varied, f"final {figure_text(scored)}")
     if path is not None:
         figure.savefig(path, dpi=120)
     return figure
@@ -65,10 +65,6 @@ def _figure(**options: Any) -> Any:
 
     figure._repr_png_ = as_png
     return figure
-
-
-def _literal(text: str) -> str:
-    return printable(text).replace("$", r"\$")
 
 
 def _title(result: Any) -> str:
@@ -142,13 +138,9 @@ def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
         (line,) = axes.plot(steps, mean, color="0.75", linewidth=0.7, zorder=0)
     if crowded:
         diverged = sum(x[0].diverged for x in drawn[colored:])
-        legend.append(
-            (
-                line,
-                f"{len(drawn) - colored} others" + f" (diverged runs: {diverged})" * bool(diverged),
-            )
-        )
-    if legend := [(line, _literal(label)) for line, label in legend if label]:
+        note = f" (diverged runs: {diverged})" if diverged else ""
+        legend.append((line, f"{len(drawn) - colored} others{note}"))
+    if legend := [(line, figure_text(label)) for line, label in legend if label]:
         axes.legend(*zip(*legend, strict=True), fontsize="small")
     if (seeds := {len(curve.values) for curve in curves}) != {1}:
         over = f"{seeds.pop()} seeds" if len(seeds) == 1 else "seeds"
@@ -157,77 +149,3 @@ def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-
-
-def _are_numbers(values: Sequence[Any]) -> bool:
-    return all(
-        isinstance(x, int | float) and not isinstance(x, bool) and np.isfinite(x) for x in values
-    )
-
-
-def _scale(values: Sequence[float]) -> str:
-    return "log" if min(values) > 0 and max(values) / min(values) >= 10 else "linear"
-
-
-def _levels(values: Sequence[Any]) -> tuple[list[str], list[int]]:
-    """The distinct values as text, and the place of each value among them."""
-    ordered = sorted(values) if _are_numbers(values) else values
-    levels = list(dict.fromkeys(_literal(value_text(x)) for x in ordered))
-    return levels, [levels.index(_literal(value_text(x))) for x in values]
-
-
-def _draw_sensitivity(axes: Any, points: Any, rows: Any, names: list[str], score: str) -> None:
-    values = [point.get(names[0]) for point in points]
-    levels, places = _levels(values)
-    numeric = _are_numbers(values)
-    x = np.array(values if numeric else places)
-    order = np.argsort(x)
-    iqm, low, high = (np.array([row[k] for row in rows]) for k in ("iqm", "iqm_low", "iqm_high"))
-    axes.plot(x[order], iqm[order], marker="o", linestyle="-" if numeric else "")
-    axes.vlines(x, low, high)
-    if numeric:
-        axes.set_xscale(_scale(values))
-    if not numeric or len(levels) <= 7:
-        axes.set_xticks(x, [levels[i] for i in places])
-        axes.set_xticks([], minor=True)
-    for at, row in zip(x, rows, strict=True):
-        if row["diverged"]:
-            where = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-            style = {"color": "C3", "fontsize": "small", "rotation": 90}
-            axes.annotate(f"{row['diverged']} diverged", (at, 0.05), (7, 0), **where, **style)
-    axes.update_datalim([(x.min(), 0), (x.max(), 0)], updatey=False)
-    axes.margins(x=0.1)
-    axes.set(xlabel=_literal(names[0]), ylabel=score)
-    axes.set_title("interquartile mean, with 95% intervals", fontsize="medium")
-    axes.grid(alpha=0.3)
-
-
-def _draw_two_settings(axes: Any, points: Any, rows: Any, names: list[str], score: str) -> None:
-    """A heat map of a grid, or coloured dots where the points are scattered."""
-    xs, ys = ([point.get(name) for point in points] for name in names)
-    (columns, across), (lines, up) = _levels(xs), _levels(ys)
-    iqm = np.array([row["iqm"] for row in rows])
-    cells = len(columns) * len(lines)
-    if cells > 2 * len(points) and _are_numbers(xs + ys):
-        image = axes.scatter(xs, ys, c=iqm, edgecolors="0.3", linewidths=0.5)
-        axes.set(xscale=_scale(xs), yscale=_scale(ys))
-        lost = [(x, y) for x, y, row in zip(xs, ys, rows, strict=True) if row["diverged"]]
-        if lost:
-            axes.scatter(*zip(*lost, strict=True), marker="x", color="C3", label="some diverged")
-            axes.legend(fontsize="small")
-    else:
-        table = np.full((len(lines), len(columns)), np.nan)
-        table[up, across] = iqm
-        image = axes.imshow(table, origin="lower", aspect="auto")
-        axes.set_xticks(range(len(columns)), columns, rotation=90 if len(columns) > 7 else 0)
-        axes.set_yticks(range(len(lines)), lines)
-        for x, y, row in zip(across, up, rows, strict=True):
-            parts = [score_text(row["iqm"])] if cells <= _MAX_CELLS_WRITTEN else []
-            parts += [f"{row['diverged']} diverged"] if row["diverged"] else []
-            color = "white" if image.norm(row["iqm"]) < 0.5 else "black"
-            axes.text(
-                x, y, "\n".join(parts), ha="center", va="center", color=color, fontsize="small"
-            )
-    axes.figure.colorbar(image, ax=axes, label=score)
-    axes.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]))
-    axes.set_title("interquartile mean over seeds", fontsize="medium")

@@ -12,7 +12,7 @@ _RESAMPLES = 2_000
 Statistic = Callable[[np.ndarray], np.ndarray]
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
@@ -31,13 +31,13 @@ STATISTICS: dict[str, Statistic] = {
 }
 
 
-def estimate(scores: np.ndarray, statistic: Statistic, confidence: float = 0.95) -> Estimate:
+def estimate(scores: np.ndarray, statistic: Statistic, confidence: float = 0.95) -> Interval:
     """A statistic of some scores, with its percentile interval. One score has no interval."""
     value = float(statistic(scores)) if len(scores) else np.nan
     if len(scores) < 2:
-        return Estimate(value, np.nan, np.nan)
+        return Interval(value, np.nan, np.nan)
     resampled = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores)))
-    return Estimate(value, *_interval(statistic(resampled), confidence))
+    return Interval(value, *_percentiles(statistic(resampled), confidence))
 
 
 def summarize(scores: np.ndarray, confidence: float = 0.95) -> dict[str, float]:
@@ -51,17 +51,17 @@ def summarize(scores: np.ndarray, confidence: float = 0.95) -> dict[str, float]:
     }
 
 
-def probability_of_improvement(a: np.ndarray, b: np.ndarray, confidence: float = 0.95) -> Estimate:
+def probability_of_improvement(a: np.ndarray, b: np.ndarray, confidence: float = 0.95) -> Interval:
     """How often a score from `a` is above one from `b`. A tie counts as a half."""
     if not (len(a) and len(b)):
-        return Estimate(np.nan, np.nan, np.nan)
+        return Interval(np.nan, np.nan, np.nan)
     wins = (a[:, None] > b) + 0.5 * (a[:, None] == b)
     if min(wins.shape) < 2:
-        return Estimate(float(wins.mean()), np.nan, np.nan)
+        return Interval(float(wins.mean()), np.nan, np.nan)
     random = np.random.default_rng(0)
     shares_a, shares_b = (_counts(random, n) / n for n in wins.shape)
     resampled = ((shares_a @ wins) * shares_b).sum(1)
-    return Estimate(float(wins.mean()), *_interval(resampled, confidence))
+    return Interval(float(wins.mean()), *_percentiles(resampled, confidence))
 
 
 def mean_curve(curves: np.ndarray, confidence: float = 0.95) -> np.ndarray:
@@ -73,7 +73,7 @@ def mean_curve(curves: np.ndarray, confidence: float = 0.95) -> np.ndarray:
     result = np.full((3, curves.shape[1]), np.nan)
     result[0] = means[0]
     for time in np.flatnonzero(seen.sum(0) > 1):
-        result[1:, time] = _interval(means[1:, time], confidence)
+        result[1:, time] = _percentiles(means[1:, time], confidence)
     return result
 
 
@@ -82,7 +82,7 @@ def _counts(random: np.random.Generator, size: int) -> np.ndarray:
     return random.multinomial(size, np.full(size, 1 / size), _RESAMPLES)
 
 
-def _interval(resampled: np.ndarray, confidence: float) -> list[float]:
+def _percentiles(resampled: np.ndarray, confidence: float) -> list[float]:
     if not 0 < confidence < 1:
         raise UsageError(f"confidence must be between 0 and 1, got {confidence}")
     return np.nanquantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2]).tolist()

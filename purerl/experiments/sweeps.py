@@ -14,7 +14,7 @@ from purerl.experiments.job import Timeline
 from purerl.experiments.records import Record, under
 from purerl.experiments.statistics import (
     STATISTICS,
-    Estimate,
+    Interval,
     probability_of_improvement,
     summarize,
 )
@@ -147,7 +147,7 @@ class Sweep:
 
     def probability_of_improvement(
         self, point: PointLike, over: PointLike, metric: str | None = None, confidence: float = 0.95
-    ) -> Estimate:
+    ) -> Interval:
         """The chance that a run of `point` scores above a run of `over`, with its interval."""
         scores = self._known_scores(metric)
         a, b = scores[self.index(point)], scores[self.index(over)]

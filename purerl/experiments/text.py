@@ -62,3 +62,8 @@ def html_table(caption: str, rows: Sequence[Sequence[str]]) -> str:
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p>{html.escape(caption)}</p><table>{body}</table></div>"
     )
+
+
+def figure_text(text: str) -> str:
+    """Text that Matplotlib will not read as a formula."""
+    return printable(text).replace("$", r"\$")

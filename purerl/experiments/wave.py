@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from purerl.experiments.devices import fetch
 from purerl.experiments.groups import Group
+from purerl.experiments.hosts import fetch
 from purerl.experiments.records import Record, flatten, row, stack, under, unflatten
 from purerl.loop.divergence import is_fault
 

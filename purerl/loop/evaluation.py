@@ -16,6 +16,7 @@ from purerl.loop.policy import Policy
 from purerl.loop.state import as_key
 from purerl.pytrees import Tree, is_traced, repeat
 
+EPISODES = 128
 _MAX_STEPS = 100_000
 
 
@@ -31,7 +32,7 @@ def evaluate(
     key: Array,
     policy: Policy,
     env: EnvLike,
-    episodes: int = 128,
+    episodes: int = EPISODES,
     greedy: bool = True,
     max_steps: int | None = None,
 ) -> Evaluation:

@@ -45,19 +45,11 @@ def fold(step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree) -> tup
     """`jax.lax.scan` that adds up the metrics of its steps."""
     if len(jax.tree.leaves(xs)[0]) == 1:
         return step(state, jax.tree.map(lambda x: x[0], xs))
-    names: list[str] = []
-
-    def packed_step(state: T, x: Any) -> tuple[T, Array]:
-        state, metrics = step(state, x)
-        names[:] = metrics
-        totals, weights = zip(*as_means(metrics).values(), strict=True)
-        return state, jnp.stack(totals + weights)
-
+    packed_step, unpack = _packed(step)
     state, rows = jax.lax.scan(packed_step, state, xs)
     # After one term has failed, all do. Leaving those steps out keeps the first one apart.
     spoilt = jnp.pad(~jnp.isfinite(rows[:-1].sum(1)), (1, 0))
-    totals, weights = jnp.where(spoilt[:, None], 0.0, rows).sum(0).reshape(2, -1)
-    return state, dict(zip(names, map(Mean, totals, weights), strict=True))
+    return state, unpack(jnp.where(spoilt[:, None], 0.0, rows).sum(0))
 
 
 def when(
@@ -66,11 +58,23 @@ def when(
     """Take a step only if `condition` holds. A step not taken adds nothing to the metrics."""
     if condition is True:
         return step(state)
+    packed_step, unpack = _packed(step)
+    taken = jax.jit(packed_step)  # traced once, for its shapes and for the branch
+    nothing = jnp.zeros_like(taken.eval_shape(state)[1])
+    state, row = jax.lax.cond(condition, taken, lambda state: (state, nothing), state)
+    return state, unpack(row)
 
-    @jax.jit  # traced once, for its shapes and for the branch
-    def taken(state: T) -> tuple[T, dict[str, Mean]]:
-        state, metrics = step(state)
-        return state, as_means(metrics)
 
-    nothing = jax.tree.map(jnp.zeros_like, taken.eval_shape(state)[1])
-    return jax.lax.cond(condition, taken, lambda state: (state, nothing), state)
+def _packed(
+    step: Callable[..., tuple[T, Metrics]],
+) -> tuple[Callable[..., tuple[T, Array]], Callable[[Array], Metrics]]:
+    """The step with its metrics as one vector, which moves in one kernel, and the way back."""
+    names: list[str] = []
+
+    def packed_step(*args: Any) -> tuple[T, Array]:
+        state, metrics = step(*args)
+        names[:] = metrics
+        totals, weights = zip(*as_means(metrics).values(), strict=True)
+        return state, jnp.stack(totals + weights)
+
+    return packed_step, lambda row: dict(zip(names, map(Mean, *row.reshape(2, -1)), strict=True))

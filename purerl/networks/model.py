@@ -183,7 +183,8 @@ class Outputs:
             return network.output(self.params["critic"], self._critic[0], action)[None]
         inputs = self._inputs
 
-        def one_critic(params: Tree) -> Array:
+        def one_critic(params: Tree, action: Array | None) -> Array:
             return network.output(params, network.features(params, inputs, (), None)[0], action)
 
-        return jax.vmap(one_critic)(self.params["critic"])
+        # With an action each, the critics' first layers need no transposing.
+        return jax.vmap(one_critic)(self.params["critic"], repeat(action, self.model.critics))

@@ -32,7 +32,8 @@ def trials(agent, env, steps, seeds, seed=0):
 
 def kept_trials(agent, env, steps, seeds, folder):
     """`trials`, kept in a folder so that a long benchmark can be stopped and run again."""
-    name = hashlib.sha256(repr((agent, env, steps, seeds)).encode()).hexdigest()[:16]
+    call = (agent.name, agent.settings, env, steps, seeds)
+    name = hashlib.sha256(repr(call).encode()).hexdigest()[:16]
     path = folder / f"{name}.npz"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ _LOSSES = {"value": term(terms.action_value, on="critic")}
 _DIAGNOSTICS = {"q": term(terms.q, on="critic")}
 
 
-@algorithm(learning_rate=3e-3, learning_rate_decay=0.95, num_envs=4, activation="relu")
+@algorithm(learning_rate_decay=0.95, num_envs=4, activation="relu")
 def dqn(
     shared: Shared,
     *,

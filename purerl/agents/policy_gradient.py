@@ -87,7 +87,7 @@ def a2c(
     rollout_length: int = 16,
     advantage: str | None = None,
     n_step: int | None = None,
-    gae_lambda: Scalar = 0.97,
+    gae_lambda: Scalar = 0.9,
     entropy_weight: Scalar = 0.01,
     value_weight: Scalar = 0.5,
     normalize_advantages: bool = True,

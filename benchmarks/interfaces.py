@@ -1,7 +1,7 @@
 """What users call besides `train`, at a usual size and at ten times that.
 
 Each cell has a process of its own. Its seconds are those of a second call, which compiles nothing,
-and its memory is the peak of the process.
+and its memory is the peak of the process, compiling included.
 """
 
 import argparse
@@ -77,7 +77,6 @@ CASES = {
 
 
 def measure(case, size):
-    rl.enable_compile_cache()
     call = case(size)
     for _ in range(2):
         with tempfile.TemporaryDirectory() as out:

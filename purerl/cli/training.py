@@ -72,7 +72,7 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
 
 
 def _use_cpu_cores(runs: int, wanted: Any) -> None:
-    """A JAX device for each core: small programs are faster apart than spread over threads."""
+    """A JAX device for each core: small kernels do not spread well over many threads."""
     config: Any = jax.config
     if config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return

@@ -79,8 +79,11 @@ class RunFolder:
                 raise self._busy()
         self._metrics = metrics
         with self._writing():
-            saved = manifests.read_manifest(self.path) if self._started() else self._manifest
-            self._write_manifest(manifests.upgraded(saved, self._manifest))
+            if not self._started():
+                self._write_manifest(self._manifest)
+            saved = manifests.read_manifest(self.path)
+            if saved["versions"] != self._manifest["versions"]:
+                self._write_manifest(manifests.upgraded(saved, self._manifest))
             if not (self.path / "config.toml").exists():
                 text = manifests.config_text(self._manifest, self.job)
                 write_text(self.path / "config.toml", text)

@@ -54,9 +54,8 @@ def _product_jvp(
     if outputs > SHORT:
         return x @ kernel, dx @ kernel + through_kernel
     # Column by column, the gradient of x fuses into that of the activation before it.
-    return x @ kernel, jnp.stack(
-        [(dx * column).sum(-1) for column in kernel.T], -1
-    ) + through_kernel
+    through_x = jnp.stack([(dx * column).sum(-1) for column in kernel.T], -1)
+    return x @ kernel, through_x + through_kernel
 
 
 def _kept(x: Array) -> Array:

@@ -6,7 +6,6 @@ Each finished cell is kept in the folder `--out`, so the command can be stopped 
 import argparse
 from pathlib import Path
 
-import gymnax
 import jax
 
 import purerl as rl
@@ -29,7 +28,7 @@ def cell(name, env, seeds, folder):
 
 
 def main():
-    learnable = [env for env in gymnax.registered_envs if env not in LEFT_OUT]
+    learnable = [env for env in rl.envs.env_ids() if env not in LEFT_OUT]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=learnable)
     parser.add_argument("--seeds", type=int, default=3)

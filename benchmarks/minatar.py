@@ -1,4 +1,4 @@
-"""Tuned settings on MinAtar, for 10 million steps. On one CPU core a seed takes 3 to 10 minutes."""
+"""Tuned settings on MinAtar, for 10 million steps. On a CPU a seed takes minutes."""
 
 import argparse
 from pathlib import Path

@@ -32,7 +32,7 @@ def trials(agent, env, steps, seeds, seed=0):
 
 def kept_trials(agent, env, steps, seeds, folder):
     """`trials`, kept in a folder so that a long benchmark can be stopped and run again."""
-    call = (agent.name, agent.settings, env, steps, seeds)
+    call = (agent, agent.settings, env, steps, seeds)  # its repr alone leaves out the defaults
     name = hashlib.sha256(repr(call).encode()).hexdigest()[:16]
     path = folder / f"{name}.npz"
     if not path.exists():

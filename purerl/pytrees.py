@@ -79,6 +79,13 @@ def repeat(tree: T, *shape: int) -> T:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, *jnp.shape(x))), tree)
 
 
+def take_rows(tree: T, rows: jax.Array) -> T:
+    """`leaf[rows]` on every leaf, for rows that are known to be there."""
+    return jax.tree.map(
+        lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
+    )
+
+
 def all_finite(tree: Tree) -> jax.Array:
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
     return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()

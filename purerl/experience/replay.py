@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.backends import device_count
+from purerl.cpu_hints import on_one_thread
 from purerl.errors import UsageError
 from purerl.experience.batch import Batch
 from purerl.experience.clock import Budget, Clock
-from purerl.pytrees import pack, repeat
+from purerl.pytrees import merge_axes, pack, repeat, take_rows
 from purerl.spaces import Task
 
 Ring = list[Array]
@@ -86,7 +87,8 @@ class Replay:
         bits = jax.random.bits(key, (2, -(-self.batch_size // device_count())), jnp.uint32)
         start, env = (bits % jnp.stack([starts, envs])[:, None].astype(jnp.uint32)).astype(int)
         row = (oldest + start + jnp.arange(self.window)[:, None]) % rows
-        stored = [x.at[row, env].get(mode="promise_in_bounds") for x in ring]
+        # XLA would judge these gathers by the size of the whole ring.
+        stored = on_one_thread(take_rows(merge_axes(ring), row * envs + env))
         return _decode(stored, like=rollout).replace(truncates_once=False)
 
     def warming_up(self, clock: Clock) -> Array:

@@ -51,7 +51,7 @@ def fresh_batch(
 
     def roll_out(iteration: Array, state: State) -> tuple[State, Batch]:
         context = context_at(iteration, state, agent, env)
-        return gather(keys[iteration], state, agent, env, context)[:2]
+        return gather(keys[iteration], state, agent, env, context)
 
     last = jnp.int32(iterations - 1)
     if iterations > 1:

@@ -8,6 +8,7 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.backends import key_for_device, mean_over_devices
+from purerl.cpu_hints import after
 from purerl.envs import Env
 from purerl.experience import Batch, Clock
 from purerl.loop.rollout import collect, score_episodes
@@ -27,30 +28,32 @@ def iterate(
     # One split for all: on a CPU, each call of the generator compiles to a loop of its own.
     keys = jax.random.split(key, 1 + 3 * agent.algorithm.experience.updates_per_iteration)
 
-    state, steps, episode_metrics = gather(keys[0], state, agent, env, context)
+    state, steps = gather(keys[0], state, agent, env, context)
     learning, update_metrics = _update(keys[1:].reshape(-1, 3), state, steps, agent, context)
+    if len(steps.reward) == 1:  # a lone step's kernels would be ready together with those below
+        steps = after(learning.params, steps)
+    episodes, episode_metrics = score_episodes(state.episodes, steps)
 
     normalizer = state.observation_normalizer
     if normalizer is not None:
         normalizer = normalizer.updated(env.task.observations.features(steps.obs))
     metrics = mean_over_devices(as_means({**episode_metrics, **update_metrics}))
-    state = state.replace(learning=learning, observation_normalizer=normalizer)
+    state = state.replace(learning=learning, episodes=episodes, observation_normalizer=normalizer)
     return strongly_typed(state.watched(iteration, steps, metrics)), metrics
 
 
 def gather(
     key: Array, state: State, agent: Agent, env: Env, context: Context
-) -> tuple[State, Batch, Metrics]:
-    """Take one rollout, and account for it in everything but the weights."""
+) -> tuple[State, Batch]:
+    """Take one rollout, and hand it to the experience and the reward normaliser."""
     episodes, steps = collect(key, state.episodes, state.params, agent, env, context)
-    episodes, metrics = score_episodes(episodes, steps)
     normalizer = state.reward_normalizer
     if normalizer is not None:
         normalizer, running = normalizer.updated(steps, episodes.discounted_reward, context.gamma)
         episodes = episodes.replace(discounted_reward=running)
     experience = agent.algorithm.experience.add(state.experience, steps, context.clock)
     state = state.replace(episodes=episodes, experience=experience, reward_normalizer=normalizer)
-    return state, steps, metrics
+    return state, steps
 
 
 def next_batch(keys: Array, state: State, steps: Batch, agent: Agent, context: Context) -> Batch:

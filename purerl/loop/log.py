@@ -31,7 +31,8 @@ class Log:
     def add(self, window: Array, metrics: Mapping[str, Mean]) -> Self:
         # Kahan's sum: a window can hold more iterations than a float32 can count.
         before, error = jax.lax.dynamic_index_in_dim(self.sums, window, keepdims=False)
-        new = jnp.stack([x for name in self.names for x in metrics[name]]).reshape(-1, 2) - error
+        totals, counts = zip(*(metrics[name] for name in self.names), strict=True)
+        new = jnp.stack([jnp.stack(totals), jnp.stack(counts)], -1) - error
         after = before + new
         row = jnp.stack([after, (after - before) - new])
         return type(self)(

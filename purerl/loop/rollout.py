@@ -12,6 +12,7 @@ from purerl.agents.exploration import Noise
 from purerl.backends import by_backend
 from purerl.envs import Env
 from purerl.experience import Batch
+from purerl.loop.env_steps import draw_steps
 from purerl.metrics import Mean
 from purerl.networks.model import Outputs
 from purerl.pytrees import Replaceable, Tree, pack, pytree, repeat, select
@@ -51,13 +52,15 @@ def collect(
     noise_key, restart_key, env_keys = keys[0], keys[1], keys[2:].reshape(length, num_envs)
     if parts.experience.restarts:
         episodes = start_episodes(restart_key, agent, env, context.model.initial_memory(), num_envs)
+    # All that needs only a key is drawn for the whole rollout at once, outside its loop.
+    env_draws, step_env = draw_steps(env, env_keys, episodes.state)
     warming_up = parts.experience.warming_up(clock)
 
     def step(episodes: LiveEpisodes, drawn: tuple[Array, Tree]) -> tuple[LiveEpisodes, Batch]:
         out = Outputs(context.model, params, episodes.obs, episodes.memory)
         action_noise, last_noise = noise.next(episodes.noise, drawn[0])
         action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
-        outcome = jax.vmap(env.step_with)(
+        outcome = jax.vmap(step_env)(
             drawn[1], episodes.state, jax.vmap(task.actions.to_env)(action)
         )
         obs, final_obs = map(task.observations.narrow, (outcome.obs, outcome.final_obs))
@@ -78,8 +81,6 @@ def collect(
             obs=obs, state=outcome.state, memory=memory, noise=last_noise
         ), taken
 
-    # All that needs only a key is drawn for the whole rollout at once, outside its loop.
-    env_draws = jax.vmap(jax.vmap(env.draw))(env_keys)
     episodes, steps = _scan(step, episodes, (noise.draw(noise_key, (length, num_envs)), env_draws))
     once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
     return episodes, parts.experience.counted(steps.replace(truncates_once=once))

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +13,7 @@ from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Budget
 from purerl.loop import divergence, memory
+from purerl.loop.blocks import loop_drawing_ahead
 from purerl.loop.iteration import iterate
 from purerl.loop.log import Log, window_ends
 from purerl.loop.run import Run
@@ -98,13 +98,14 @@ def run_iterations(
     """
     ends = window_ends(state.budget, len(log.sums))[:-1].astype(np.int32)
 
-    def body(offset: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
+    key = state.key
+
+    def body(done: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
         state, log = carry
-        done = jnp.asarray(start + offset, jnp.int32)
-        state, metrics = iterate(state, agent, env, state.budget.first + done)
+        state, metrics = iterate(state.replace(key=key), agent, env, state.budget.first + done)
         return state, log.add((done >= ends).sum(), metrics)
 
-    state, log = jax.lax.fori_loop(0, count, body, (state, log))
+    state, log = loop_drawing_ahead(body, start, count, (state, log))
     last = state.budget.first + start + count - 1
     fault = divergence.note(state.fault, jnp.int32(last), {"weights": state.params})
     return state.replace(fault=fault), log

@@ -6,7 +6,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from purerl.backends import by_backend
+from purerl.cpu_hints import unfused
 from purerl.short_axis import SHORT
 
 
@@ -46,9 +46,9 @@ def _product_jvp(
     # The kernel's gradient sums over the batch. On a CPU that is quick only if the left operand
     # has the batch last, so it pays to transpose the narrower one, unless the other is far wider.
     if outputs <= SHORT:
-        through_kernel = _kept(jnp.einsum("oi,bi->ob", _kept(dkernel.T), x)).T
+        through_kernel = unfused(jnp.einsum("oi,bi->ob", unfused(dkernel.T), x)).T
     elif inputs <= outputs:
-        through_kernel = jnp.einsum("ib,io->bo", _kept(x.T), dkernel)
+        through_kernel = jnp.einsum("ib,io->bo", unfused(x.T), dkernel)
     else:
         through_kernel = x @ dkernel
     if outputs > SHORT:
@@ -56,8 +56,3 @@ def _product_jvp(
     # Column by column, the gradient of x fuses into that of the activation before it.
     through_x = jnp.stack([(dx * column).sum(-1) for column in kernel.T], -1)
     return x @ kernel, through_x + through_kernel
-
-
-def _kept(x: Array) -> Array:
-    """Stops a CPU's compiler from folding a transposition back into a product."""
-    return by_backend(x, cpu=jax.lax.optimization_barrier, accelerator=lambda x: x)

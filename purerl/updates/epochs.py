@@ -13,7 +13,7 @@ from purerl.backends import mean_over_devices
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.metrics import Metrics, as_means, fold, when
-from purerl.pytrees import Scalar, Tree, pack
+from purerl.pytrees import Scalar, Tree, pack, take_rows
 from purerl.updates.context import Context, Learning
 
 
@@ -64,7 +64,7 @@ class Epochs:
             return learning.replace(params={k: unravels[k](x) for k, x in learning.params.items()})
 
         def step(learning: Learning, rows: Array) -> tuple[Learning, Metrics]:
-            minibatch = batch if self.minibatches == 1 else unpack(_take(packed, rows))
+            minibatch = batch if self.minibatches == 1 else unpack(take_rows(packed, rows))
             learning, metrics = as_trees(learning), {}
             for group in groups or sorted(learning.params):
                 learning, group_metrics = context.gradient_step(learning, minibatch, group)
@@ -121,10 +121,6 @@ class FastCritic:
 def _raveled(params: dict[str, Tree]) -> tuple[dict[str, Array], dict[str, Callable[..., Tree]]]:
     pairs = {group: ravel_pytree(weights) for group, weights in params.items()}
     return {k: pair[0] for k, pair in pairs.items()}, {k: pair[1] for k, pair in pairs.items()}
-
-
-def _take(arrays: list[Array], rows: Array) -> list[Array]:
-    return [x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False) for x in arrays]
 
 
 def permutations(key: Array, count: int, size: int) -> Array:

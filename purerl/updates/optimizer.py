@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from purerl.cpu_hints import after
 from purerl.errors import UsageError
 from purerl.pytrees import Replaceable, Scalar, Tree
 
@@ -37,7 +38,8 @@ class Optimizer(Replaceable):
             shrink = self.max_grad_norm / jnp.maximum(norm, 1e-30)
             grads = optax.tree.scale(jnp.minimum(shrink, 1.0), grads)
         if self.factory is None:
-            state = _once_known(norm, state)
+            # Otherwise Adam's scalars would be ready from the start of a minibatch.
+            state = optax.tree.set(state, count=after(norm, optax.tree.get(state, "count")))
         weights, _ = self._layout(params)
         updates, state = self._transformation().update(grads, state, weights, grad=grads, **extras)
         return restore(optax.apply_updates(weights, updates)), state, norm
@@ -51,12 +53,3 @@ class Optimizer(Replaceable):
     def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         # Adam on one vector is a few kernels. LAMB, Muon and masks need the tree.
         return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)
-
-
-def _once_known(norm: Array, adam: Tree) -> Tree:
-    """Adam's state as it is, since no norm is negative, but only after the gradient.
-
-    On a CPU, XLA wakes a second thread when more than 9 kernels are ready to run, and that costs
-    a small minibatch a fifth of its time. Adam's scalars would be ready from the start.
-    """
-    return optax.tree.set(adam, count=optax.tree.get(adam, "count") + (norm < 0))

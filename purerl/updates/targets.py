@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import returns
+from purerl.cpu_hints import unfused
 from purerl.experience import Batch, Clock
 from purerl.pytrees import Scalar, Tree, pytree
 
@@ -39,7 +40,8 @@ class TargetNetworks:
             period = self.period_steps * clock.updates_per_iteration
             waited = waited + clock.budget.steps_per_iteration
             rate, waited = jnp.where(waited >= period, rate, 0.0), waited % period
-        followed = {group: params[group] for group in target.params}
+        # Fused, the moves would be ready together with the weights, and that is too many kernels.
+        followed = unfused({group: params[group] for group in target.params})
         moved = jax.tree.map(
             lambda old, new: (1 - rate) * old + rate * new, target.params, followed
         )

@@ -11,19 +11,22 @@ import time
 from benchmarks.reporting import print_header, print_row, with_range
 
 TRAIN = """
+import time
 import jax
 from benchmarks.workloads import PROGRAMS, WORKLOADS
 train, args = PROGRAMS[{side!r}](WORKLOADS["ppo-small"].but(iterations={iterations}))
 jax.block_until_ready(train(*args))
+print(time.time())
 """
 
 
 def seconds(side, iterations, cache):
+    """Until the weights are trained, and until the process has gone."""
     code = TRAIN.format(side=side, iterations=iterations)
     cached = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code], env={**os.environ, **cached}, check=True)
-    return time.perf_counter() - start
+    start = time.time()
+    trained = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, **cached})
+    return float(trained) - start, time.time() - start
 
 
 def main():
@@ -36,10 +39,12 @@ def main():
         with tempfile.TemporaryDirectory() as cache:
             for times in pairs.values():
                 times.append([seconds(x, options.iterations, cache) for x in ("purerl", "rejax")])
-    print_header("Cache", "purerl, s", "Rejax, s", "Ratio (range)")
-    for cache, times in pairs.items():
-        ours, peer = (statistics.median(side) for side in zip(*times, strict=True))
-        print_row(cache, f"{ours:.1f}", f"{peer:.1f}", with_range([b / a for a, b in times]))
+    print_header("Cache", "Until", "purerl, s", "Rejax, s", "Ratio (range)")
+    for cache, both in pairs.items():
+        for i, until in enumerate(("trained", "exit")):
+            times = [(ours[i], peer[i]) for ours, peer in both]
+            medians = (f"{statistics.median(side):.1f}" for side in zip(*times, strict=True))
+            print_row(cache, until, *medians, with_range([b / a for a, b in times]))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from purerl.collector import paused_collector
+
 _FOR_A_CPU = {
     # A training program is hundreds of small kernels, and they run no faster for more effort.
     "xla_backend_optimization_level": 1,
@@ -36,6 +38,7 @@ class Program:
     def _outermost(self) -> Any:  # made late, since asking for the backend starts it
         return self._jit(compiler_options=compiler_options())
 
+    @paused_collector()
     def __call__(self, *args: Any) -> Any:
         try:
             return self._outermost(*args)

@@ -73,8 +73,8 @@ def _packed(
 
     def packed_step(*args: Any) -> tuple[T, Array]:
         state, metrics = step(*args)
-        names[:] = metrics
-        totals, weights = zip(*as_means(metrics).values(), strict=True)
+        names[:], means = zip(*sorted(as_means(metrics).items()), strict=True)
+        totals, weights = zip(*means, strict=True)
         return state, jnp.stack(totals + weights)
 
     return packed_step, lambda row: dict(zip(names, map(Mean, *row.reshape(2, -1)), strict=True))

@@ -1,5 +1,7 @@
 """The `purerl` command. JAX is imported only once the arguments have been read."""
 
+import atexit
+import gc
 import importlib
 import io
 import re
@@ -14,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in the input, 1 for a failed write."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # taking JAX's objects apart one by one would take half a second
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         module, function = arguments.handler.split(".")

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.collector import paused_collector
 from purerl.envs import parameters
 from purerl.envs.declared import action_space, observations
 from purerl.envs.deferred import deferring
@@ -20,7 +21,7 @@ from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
 
-with deferring("matplotlib.pyplot", "seaborn"):  # gymnax imports them only to draw
+with paused_collector(), deferring("matplotlib.pyplot", "seaborn"):  # which it needs only to draw
     import gymnax
     from gymnax.environments.environment import Environment
 

@@ -30,11 +30,11 @@ def iterate(
 
     state, steps = gather(keys[0], state, agent, env, context)
     learning, update_metrics = _update(keys[1:].reshape(-1, 3), state, steps, agent, context)
-    if len(steps.reward) == 1:  # a lone step's kernels would be ready together with those below
-        steps = after(learning.params, steps)
-    episodes, episode_metrics = score_episodes(state.episodes, steps)
 
     normalizer = state.observation_normalizer
+    if len(steps.reward) == 1:  # a lone step's kernels would be ready together with those below
+        steps, normalizer = after(learning.params, (steps, normalizer))
+    episodes, episode_metrics = score_episodes(state.episodes, steps)
     if normalizer is not None:
         normalizer = normalizer.updated(env.task.observations.features(steps.obs))
     metrics = mean_over_devices(as_means({**episode_metrics, **update_metrics}))

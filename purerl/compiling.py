@@ -1,12 +1,13 @@
 """`jax.jit` for whole programs, with the compiler set for them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 from purerl.collector import paused_collector
+from purerl.pytrees import is_traced
 
 _FOR_A_CPU = {
     # A training program is hundreds of small kernels, and they run no faster for more effort.
@@ -17,6 +18,9 @@ _FOR_A_CPU = {
     # A closer look at which of a loop's arrays can be overwritten saves many small copies.
     "xla_cpu_copy_insertion_use_region_analysis": True,
 }
+# On arrays up to this size, waking a second thread for one kernel costs more than it saves.
+_SMALL_ELEMENTS = 2**16
+_FOR_A_SMALL_PROGRAM = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def compiler_options() -> dict[str, Any]:
@@ -31,24 +35,47 @@ class Program:
     """Like `jax.jit(function, **options)`, with `compiler_options()` where JAX allows them."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._jit = functools.partial(jax.jit, function, **options)
-        self._nested = self._jit()
+        self._nested = jax.jit(function, **options)
+        self._with = functools.cache(
+            lambda **chosen: jax.jit(function, **options, compiler_options=chosen)
+        )
 
-    @functools.cached_property
-    def _outermost(self) -> Any:  # made late, since asking for the backend starts it
-        return self._jit(compiler_options=compiler_options())
+    def _outermost(self, *args: Any) -> Any:
+        chosen = compiler_options()
+        # Traced arguments may stand for many runs. The trace is reused.
+        alone = not any(map(is_traced, jax.tree.leaves(args)))
+        if chosen and alone and _is_small(self._nested.trace(*args).jaxpr):
+            chosen.update(_FOR_A_SMALL_PROGRAM)
+        return self._with(**chosen)
 
     @paused_collector()
     def __call__(self, *args: Any) -> Any:
         try:
-            return self._outermost(*args)
+            return self._outermost(*args)(*args)
         except ValueError as error:
-            # JAX has no public way to ask whether a call is nested. The trace is reused.
+            # JAX has no public way to ask whether a call is nested.
             if "`compiler_options` can only be passed to top-level" not in str(error):
                 raise
         return self._nested(*args)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("eval_shape", "lower", "trace"):
-            raise AttributeError(name)
-        return getattr(self._outermost, name)
+    @paused_collector()
+    def trace(self, *args: Any) -> Any:
+        return self._outermost(*args).trace(*args)
+
+    def eval_shape(self, *args: Any) -> Any:
+        return self._nested.eval_shape(*args)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_small(jaxpr: Any) -> bool:
+    arithmetic = (x for x in all_equations(jaxpr) if x.primitive.name in ("add", "mul", "select_n"))
+    return all(x.outvars[0].aval.size <= _SMALL_ELEMENTS for x in arithmetic)
+
+
+def all_equations(jaxpr: Any) -> Iterator[Any]:
+    """Also those in its calls, branches and loops."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from all_equations(inner)

@@ -73,6 +73,7 @@ def _packed(
 
     def packed_step(*args: Any) -> tuple[T, Array]:
         state, metrics = step(*args)
+        # In the log's order, so that neighbours move together.
         names[:], means = zip(*sorted(as_means(metrics).items()), strict=True)
         totals, weights = zip(*means, strict=True)
         return state, jnp.stack(totals + weights)

@@ -112,7 +112,9 @@ class Group:
             compiling = [pool.submit(x.lower().compile) for x in (advance, begin)]
             if episodes := options.eval_episodes:
                 state, greedy = self.carry["state"], options.eval_greedy
-                lowered = programs.score.lower(done, inputs, state, layout, episodes, greedy)
+                lowered = programs.score.trace(
+                    done, inputs, state, layout, episodes, greedy
+                ).lower()
                 self.score = pool.submit(lowered.compile).result()
             self.advance, self._begin = (future.result() for future in compiling)
 

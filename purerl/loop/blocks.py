@@ -7,28 +7,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import size_in_bytes
+from purerl.pytrees import is_traced, size_in_bytes
 from purerl.rewriting import Draws
 
 T = TypeVar("T")
 
-_BLOCK_BYTES = 2**17
-_FEWEST_TURNS = 16  # a turn that draws more than such a block allows is slow for other reasons
+_BLOCK_BYTES = 2**16
+# A turn that draws too much for the shortest block would gain little.
+_SHORTEST, _LONGEST = 8, 128
 
 
 def loop_drawing_ahead(
     body: Callable[[Array, T], T], start: int | Array, count: int | Array, carry: T
 ) -> T:
-    """`jax.lax.fori_loop(start, start + count, body, carry)`, with the same result."""
+    """`jax.lax.fori_loop(start, start + count, body, carry)`, with the same result.
+
+    What is drawn ahead is the bits of keys that `body` closes over, or derives from its turn.
+    """
     draws = Draws(body, jnp.zeros((), jnp.int32), carry)
-    size = _block_size(count, _BLOCK_BYTES // max(size_in_bytes(draws.at_most), 1))
+    size = _block_size(count, size_in_bytes(draws.at_most))
 
     def block(number: Array, carry: T) -> T:
         first = jnp.asarray(start + number * size, jnp.int32)
         if size == 1:
             return draws.finish({}, first, carry)
         bits = jax.vmap(draws.draw)(first + jnp.arange(size, dtype=jnp.int32))
-        turns = size if isinstance(count, int) else jnp.minimum(size, count - number * size)
+        turns = jnp.minimum(size, count - number * size) if is_traced(count) else size
         return jax.lax.fori_loop(
             0, turns, lambda i, carry: draws.finish(bits, first + jnp.int32(i), carry, i), carry
         )
@@ -36,10 +40,11 @@ def loop_drawing_ahead(
     return jax.lax.fori_loop(0, -(-count // size), block, carry)
 
 
-def _block_size(count: int | Array, most: int) -> int:
-    if most < _FEWEST_TURNS:
+def _block_size(count: int | Array, bytes_per_turn: int) -> int:
+    most = min(_BLOCK_BYTES // max(bytes_per_turn, 1), _LONGEST)
+    if most < _SHORTEST:
         return 1
-    if not isinstance(count, int):
+    if is_traced(count):
         return most
     # Only equal blocks keep the length of each loop known.
     return max(size for size in range(1, most + 1) if count % size == 0)

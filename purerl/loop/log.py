@@ -32,6 +32,7 @@ class Log:
         # Kahan's sum: a window can hold more iterations than a float32 can count.
         before, error = jax.lax.dynamic_index_in_dim(self.sums, window, keepdims=False)
         totals, counts = zip(*(metrics[name] for name in self.names), strict=True)
+        # In two steps, as a CPU fuses no joining of more than 8 arrays.
         new = jnp.stack([jnp.stack(totals), jnp.stack(counts)], -1) - error
         after = before + new
         row = jnp.stack([after, (after - before) - new])

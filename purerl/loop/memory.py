@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import jax
 import psutil
 
 from purerl.agents import Agent
+from purerl.compiling import all_equations
 from purerl.errors import UsageError
 from purerl.pytrees import Tree, size_in_bytes
 
@@ -95,16 +96,10 @@ def _rollout_bytes(agent: Agent, state: Tree) -> int:
 
 def largest_product(jaxpr: Any) -> int:
     """In bytes, with its operands."""
-    return max(_product_sizes(jaxpr), default=0)
-
-
-def _product_sizes(jaxpr: Any) -> Iterator[int]:
-    for equation in jaxpr.eqns:
-        if equation.primitive.name in _PRODUCTS:
-            yield size_in_bytes([x.aval for x in (*equation.invars, *equation.outvars)])
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from _product_sizes(inner)
+    products = (x for x in all_equations(jaxpr) if x.primitive.name in _PRODUCTS)
+    return max(
+        (size_in_bytes([v.aval for v in (*x.invars, *x.outvars)]) for x in products), default=0
+    )
 
 
 def in_units(size: float) -> str:

@@ -10,6 +10,7 @@ from jax import Array
 from purerl.agents import Agent
 from purerl.agents.exploration import Noise
 from purerl.backends import by_backend
+from purerl.cpu_hints import unfused
 from purerl.envs import Env
 from purerl.experience import Batch
 from purerl.loop.env_steps import draw_steps
@@ -70,7 +71,7 @@ def collect(
             outcome.reward,
             outcome.terminated,
             outcome.truncated,
-            final_obs,
+            jax.tree.map(_made_once, final_obs),
             episodes.memory,
             log_prob,
             **{name: getattr(out, name) for name in parts.experience.keep},
@@ -84,6 +85,11 @@ def collect(
     episodes, steps = _scan(step, episodes, (noise.draw(noise_key, (length, num_envs)), env_draws))
     once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
     return episodes, parts.experience.counted(steps.replace(truncates_once=once))
+
+
+def _made_once(obs: Array) -> Array:
+    """Otherwise each column of a wider vector can be a kernel, and all of them ready at once."""
+    return unfused(obs) if obs.ndim == 2 and obs.shape[1] > 4 else obs
 
 
 def _scan(

@@ -97,8 +97,7 @@ def run_iterations(
     never waits for the host, and the result can be differentiated.
     """
     ends = window_ends(state.budget, len(log.sums))[:-1].astype(np.int32)
-
-    key = state.key
+    key = state.key  # it never changes, and outside the carry it can be drawn from ahead
 
     def body(done: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
         state, log = carry

@@ -45,6 +45,7 @@ def _product_jvp(
     inputs, outputs = kernel.shape
     # The kernel's gradient sums over the batch. On a CPU that is quick only if the left operand
     # has the batch last, so it pays to transpose the narrower one, unless the other is far wider.
+    # Unhindered, the compiler would fold the transposition back into the product.
     if outputs <= SHORT:
         through_kernel = unfused(jnp.einsum("oi,bi->ob", unfused(dkernel.T), x)).T
     elif inputs <= outputs:

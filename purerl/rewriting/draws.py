@@ -9,10 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn
 
 from purerl.pytrees import Tree
-from purerl.rewriting.traces import Place, Trace, bind, bodies, encloses, equations, walk
+from purerl.rewriting.traces import Equation, Place, Trace, bind, bodies, encloses, equations, walk
 
 Bits = dict[Place, Array]
 
@@ -32,7 +31,7 @@ class Draws:
     def draw(self, early: Tree) -> Bits:
         bits: Bits = {}
 
-        def visit(place: Place, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        def visit(place: Place, equation: Equation, inputs: list[Any]) -> Sequence[Any]:
             unknown = [None] * len(equation.outvars)
             if encloses(equation, _draws_bits):
                 if equation.primitive.name == "jit":
@@ -52,8 +51,10 @@ class Draws:
 
     def finish(self, bits: Bits, early: Tree, late: Tree, row: Array | None = None) -> Tree:
         """The function's result, given `draw(early)`, or a stack that has it in this `row`."""
+        if not bits:
+            return self._trace(early, late)
 
-        def drawn(place: Place, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        def drawn(place: Place, equation: Equation, inputs: list[Any]) -> Sequence[Any]:
             if place not in bits:
                 return bind(equation, inputs)
             if row is None:
@@ -68,13 +69,13 @@ class Draws:
         return self._trace.replacing(_draws_bits, drawn, early, late)
 
 
-def _draws_bits(equation: JaxprEqn) -> bool:
+def _draws_bits(equation: Equation) -> bool:
     # Other generators than the default one can give other bits under `vmap`.
     is_draw = equation.primitive.name == "random_bits"
     return is_draw and equation.invars[0].aval.dtype.name == "key<fry>"
 
 
-def _is_exact(equation: JaxprEqn) -> bool:
+def _is_exact(equation: Equation) -> bool:
     """Whether it is sure to do the same at another time, and under `vmap`."""
-    rounds = any(jnp.issubdtype(x.aval.dtype, jnp.inexact) for x in equation.outvars)
-    return not (rounds or equation.effects)
+    dtypes = (getattr(x.aval, "dtype", float) for x in equation.outvars)  # a token has none
+    return not (equation.effects or any(jnp.issubdtype(x, jnp.inexact) for x in dtypes))

@@ -6,14 +6,16 @@ from typing import Any
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from purerl.pytrees import Tree
+
+Equation = Any  # a `JaxprEqn`, whose own annotations do not know that its values are arrays
 
 Place = tuple[int, ...]
 """Where an equation is: its number, after those of the calls and branches around it."""
 
-Rule = Callable[[Place, JaxprEqn, list[Any]], Sequence[Any]]
+Rule = Callable[[Place, Equation, list[Any]], Sequence[Any]]
 """Gives an equation's outputs, from its inputs."""
 
 
@@ -25,12 +27,12 @@ class Trace:
         self._structure = jax.tree.structure(shapes)
 
     def __call__(self, *args: Tree) -> Tree:
-        return self._structure.unflatten(jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(args)))
+        return jax.tree.unflatten(self._structure, jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(args)))
 
-    def replacing(self, chosen: Callable[[JaxprEqn], bool], rule: Rule, *args: Tree) -> Tree:
+    def replacing(self, chosen: Callable[[Equation], bool], rule: Rule, *args: Tree) -> Tree:
         """The function's result, with `rule` for the chosen equations that are in no loop."""
 
-        def visit(place: Place, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        def visit(place: Place, equation: Equation, inputs: list[Any]) -> Sequence[Any]:
             if chosen(equation):
                 return rule(place, equation, inputs)
             if not encloses(equation, chosen):
@@ -40,7 +42,9 @@ class Trace:
                 return jax.lax.switch(inputs[0], runs, inputs[1:])
             return runs[0](inputs)
 
-        return self._structure.unflatten(walk(self.jaxpr, visit, (), jax.tree.leaves(args)))
+        return jax.tree.unflatten(
+            self._structure, walk(self.jaxpr, visit, (), jax.tree.leaves(args))
+        )
 
 
 def walk(closed: ClosedJaxpr, rule: Rule, place: Place, inputs: Sequence[Any]) -> list[Any]:
@@ -57,7 +61,7 @@ def walk(closed: ClosedJaxpr, rule: Rule, place: Place, inputs: Sequence[Any]) -
     return read(jaxpr.outvars)
 
 
-def bind(equation: JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
+def bind(equation: Equation, inputs: Sequence[Any]) -> Sequence[Any]:
     """The equation as it is. Errors and profiles still point to the line that wrote it."""
     primitive, source = equation.primitive, equation.source_info
     names = source_info_util.current_name_stack() + source.name_stack
@@ -66,7 +70,7 @@ def bind(equation: JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
     return outputs if primitive.multiple_results else [outputs]
 
 
-def bodies(equation: JaxprEqn) -> Sequence[ClosedJaxpr]:
+def bodies(equation: Equation) -> Sequence[ClosedJaxpr]:
     """What a call or a conditional runs. A choice by backend stays closed, as loops do."""
     if equation.primitive.name == "jit":
         return [equation.params["jaxpr"]]
@@ -75,7 +79,7 @@ def bodies(equation: JaxprEqn) -> Sequence[ClosedJaxpr]:
     return []
 
 
-def equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
+def equations(closed: ClosedJaxpr) -> Iterator[Equation]:
     """A jaxpr's own, and those of the `bodies` in it."""
     for equation in closed.jaxpr.eqns:
         yield equation
@@ -83,5 +87,5 @@ def equations(closed: ClosedJaxpr) -> Iterator[JaxprEqn]:
             yield from equations(body)
 
 
-def encloses(equation: JaxprEqn, chosen: Callable[[JaxprEqn], bool]) -> bool:
+def encloses(equation: Equation, chosen: Callable[[Equation], bool]) -> bool:
     return any(chosen(inner) for body in bodies(equation) for inner in equations(body))

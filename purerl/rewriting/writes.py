@@ -9,11 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
 
 from purerl.backends import by_backend
 from purerl.pytrees import Tree
-from purerl.rewriting.traces import Place, Trace, equations
+from purerl.rewriting.traces import Equation, Place, Trace, equations
 
 _MOST_ELEMENTS = 4096  # a `where` touches them all
 
@@ -31,7 +30,7 @@ def with_fused_writes(function: Callable[..., Tree]) -> Callable[..., Tree]:
     return rewritten
 
 
-def _where(place: Place, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+def _where(place: Place, equation: Equation, inputs: list[Any]) -> Sequence[Any]:
     array, index, new = inputs
     axes = equation.params["dimension_numbers"].scatter_dims_to_operand_dims
     matches = [
@@ -42,7 +41,7 @@ def _where(place: Place, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]
     return [jnp.where(here, jnp.expand_dims(new, axes), array)]
 
 
-def _writes_at_one_index(equation: JaxprEqn) -> bool:
+def _writes_at_one_index(equation: Equation) -> bool:
     """One index for some axes, all of the others, and nothing if the index is out of bounds."""
     if equation.primitive.name != "scatter":
         return False

@@ -16,6 +16,11 @@ def by_backend(*args: Any, cpu: Callable[..., T], accelerator: Callable[..., T])
     return jax.lax.platform_dependent(*args, cpu=cpu, default=accelerator)
 
 
+def is_debugging() -> bool:
+    """Whether JAX is set to look at users' code, which must then run just as it was written."""
+    return jax.config.jax_disable_jit or jax.config.jax_debug_key_reuse  # type: ignore[attr-defined]
+
+
 def _is_split() -> bool:
     return ENV_AXIS in jax.sharding.get_abstract_mesh().manual_axes
 

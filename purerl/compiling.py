@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from purerl.backends import is_debugging
 from purerl.collector import paused_collector
 from purerl.pytrees import is_traced
 
@@ -40,15 +41,18 @@ class Program:
             lambda **chosen: jax.jit(function, **options, compiler_options=chosen)
         )
 
+    @paused_collector()
     def _outermost(self, *args: Any) -> Any:
+        """The jitted function for these arguments. It reuses the trace that is made here."""
         chosen = compiler_options()
-        # Traced arguments may stand for many runs. The trace is reused.
-        alone = not any(map(is_traced, jax.tree.leaves(args)))
-        if chosen and alone and _is_small(self._nested.trace(*args).jaxpr):
+        if is_debugging():
+            return self._with(**chosen)
+        jaxpr = self._nested.trace(*args).jaxpr
+        # Under a `vmap`, the shapes understate the arrays.
+        if chosen and not any(map(is_traced, jax.tree.leaves(args))) and _is_small(jaxpr):
             chosen.update(_FOR_A_SMALL_PROGRAM)
         return self._with(**chosen)
 
-    @paused_collector()
     def __call__(self, *args: Any) -> Any:
         try:
             return self._outermost(*args)(*args)
@@ -58,7 +62,6 @@ class Program:
                 raise
         return self._nested(*args)
 
-    @paused_collector()
     def trace(self, *args: Any) -> Any:
         return self._outermost(*args).trace(*args)
 

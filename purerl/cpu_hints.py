@@ -26,7 +26,7 @@ def after(earlier: Tree, tree: T) -> T:
 
     def waiting(signal: Array, tree: T) -> T:
         first = signal.ravel()[0]
-        never = (first < 0) & (first > 0)
+        never = (first < 0) & (first > 0)  # XLA sees through simpler ways to say so
         return jax.tree.map(lambda x: jnp.where(never, jnp.zeros_like(x), x), tree)
 
     signal = jax.tree.leaves(earlier)[0]

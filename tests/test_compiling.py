@@ -69,6 +69,13 @@ def test_the_collector_is_left_as_it_was_found_even_by_an_error(on):
         gc.enable()
 
 
+def test_the_collector_is_on_while_a_program_runs():
+    seen = []
+    Program(lambda x: jax.debug.callback(lambda _: seen.append(gc.isenabled()), x))(TWO)
+    jax.effects_barrier()
+    assert seen == [True]
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the options are for a CPU")
 def test_only_a_program_of_small_arrays_keeps_each_kernel_on_one_thread(monkeypatch):
     asked, jit = [], jax.jit

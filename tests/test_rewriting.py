@@ -10,11 +10,14 @@ import pytest
 from gymnax.wrappers import FlattenObservationWrapper
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.experimental import io_callback
 
 import purerl as rl
+from purerl.backends import by_backend
 from purerl.compiling import all_equations
 from purerl.loop.blocks import loop_drawing_ahead
 from purerl.loop.env_steps import draw_steps
+from purerl.pytrees import is_traced
 from purerl.rewriting import Draws, with_fused_writes, writes
 from purerl.spaces import draw_noise, uniform_action
 from tests import own_envs
@@ -80,6 +83,19 @@ def test_a_fused_write_has_the_same_gradient():
     assert_same(slope(with_fused_writes(FUSED["row"])), slope(FUSED["row"]))
 
 
+def test_a_function_that_writes_and_calls_the_host_can_still_be_batched(monkeypatch):
+    monkeypatch.setattr(writes, "by_backend", by_backend)
+    seen = []
+
+    def step(i):
+        io_callback(lambda i: seen.append(int(i)), None, i)
+        return jnp.zeros(2).at[i].set(1)
+
+    assert_same(jax.vmap(with_fused_writes(step))(jnp.arange(2)), np.eye(2))
+    jax.effects_barrier()
+    assert sorted(seen) == [0, 1]
+
+
 def noisy(key, x):
     first, second, third, fourth = jax.random.split(key, 4)
     x += jax.random.normal(first, (3,))
@@ -104,7 +120,9 @@ def test_a_loop_that_draws_ahead_is_the_plain_loop_at_any_start_and_count(genera
     key = jax.random.key(1, impl=generator)
 
     def body(turn, total):
-        return 31 * total + jax.random.bits(jax.random.fold_in(key, turn), (2,), jnp.uint32)
+        bits = jax.random.bits(jax.random.fold_in(key, turn), (2,), jnp.uint32)
+        second = jax.random.wrap_key_data(bits, impl="threefry2x32")
+        return 31 * total + bits + jax.random.bits(second, (2,), jnp.uint32)
 
     zeros = jnp.zeros(2, jnp.uint32)
     plain = jax.jit(lambda start, turns: jax.lax.fori_loop(start, start + turns, body, zeros))
@@ -119,7 +137,8 @@ def test_a_loop_that_draws_ahead_has_each_effect_once():
 
     def body(turn, total):
         jax.debug.callback(lambda turn: seen.append(int(turn)), turn, ordered=True)
-        return total + jax.random.uniform(jax.random.fold_in(KEY, turn))
+        same = jax.pure_callback(lambda turn: turn, turn, turn)  # it has no rule for vmap
+        return total + jax.random.uniform(jax.random.fold_in(KEY, turn)) + same
 
     loop_drawing_ahead(body, 2, 10, jnp.zeros(()))
     jax.effects_barrier()
@@ -136,6 +155,27 @@ def test_replay_s_innermost_loop_draws_nothing_and_all_loops_have_known_lengths(
     assert turns["length"] > 1
     assert "random_bits" not in {x.primitive.name for x in all_equations(turns["jaxpr"])}
     assert "while" not in {x.primitive.name for x in equations}
+
+
+def test_without_jit_a_loss_term_sees_values():
+    rewards = []
+
+    def looking(out, batch):
+        if not is_traced(batch.reward):
+            rewards.append(batch.reward.tolist())
+        return out.entropy
+
+    agent = small("a2c", num_envs=1, normalize_rewards=False).with_losses(looking=looking)
+    with jax.disable_jit():
+        rl.train(KEY, agent, "CartPole-v1", 4)
+    assert [1.0] * 4 in rewards
+
+
+def test_no_key_is_used_twice():
+    agent = small("dqn", rollout_length=1)
+    with jax.debug_key_reuse(True):
+        run = rl.train(KEY, agent, "Acrobot-v1", 64)
+    assert not run.diverged
 
 
 ENVS = {

@@ -131,9 +131,9 @@ def _scalar(name: str, value: Array, dtype: jax.typing.DTypeLike) -> Array:
     return jnp.asarray(value, dtype).reshape(())
 
 
-def is_small(fresh: Tree) -> bool:
-    """Whether there is memory to draw such a start for each step of a whole rollout."""
-    return size_in_bytes(fresh) <= 2048
+def is_small(tree: Tree) -> bool:
+    """Whether there is memory to keep such a tree for each step of a whole rollout."""
+    return size_in_bytes(tree) <= 2048
 
 
 def check_unchanged(name: str, after_reset: Tree, after_step: Tree) -> None:

@@ -21,7 +21,8 @@ from purerl.errors import UsageError
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
 
-with paused_collector(), deferring("matplotlib.pyplot", "seaborn"):  # which it needs only to draw
+# gymnax imports these two only to render.
+with paused_collector(), deferring("matplotlib.pyplot", "seaborn"):
     import gymnax
     from gymnax.environments.environment import Environment
 

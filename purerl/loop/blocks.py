@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.backends import is_debugging
 from purerl.pytrees import is_traced, size_in_bytes
 from purerl.rewriting import Draws
 
@@ -24,6 +25,8 @@ def loop_drawing_ahead(
 
     What is drawn ahead is the bits of keys that `body` closes over, or derives from its turn.
     """
+    if is_debugging():
+        return jax.lax.fori_loop(0, count, lambda i, x: body(jnp.int32(start + i), x), carry)
     draws = Draws(body, jnp.zeros((), jnp.int32), carry)
     size = _block_size(count, size_in_bytes(draws.at_most))
 
@@ -46,5 +49,5 @@ def _block_size(count: int | Array, bytes_per_turn: int) -> int:
         return 1
     if is_traced(count):
         return most
-    # Only equal blocks keep the length of each loop known.
+    # Only equal blocks keep the length of each loop known, so a large prime count gets none.
     return max(size for size in range(1, most + 1) if count % size == 0)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 from jax import Array
 
+from purerl.backends import is_debugging
 from purerl.envs.env import Env, Outcome, is_small
 from purerl.pytrees import Tree
 from purerl.rewriting import Draws, with_fused_writes
@@ -13,9 +14,10 @@ from purerl.rewriting import Draws, with_fused_writes
 def draw_steps(
     env: Env, keys: Array, states: Tree
 ) -> tuple[Tree, Callable[[Tree, Tree, Tree], Outcome]]:
-    """All that needs only the [time, env] `keys`, and the `env.step_with` that takes one of it."""
+    """What can be drawn ahead from [time, env] `keys`, and a step that takes one entry of that."""
     state, actions = _one(states, axes=1), env.task.actions
-    if not is_small(state):  # a heavy step would gain little, and take long to trace again
+    # A heavy step would gain little, and take long to trace again.
+    if is_debugging() or not is_small(state):
         return jax.vmap(jax.vmap(env.draw))(keys), env.step_with
 
     drawn = jax.vmap(jax.vmap(with_fused_writes(env.draw)))(keys)

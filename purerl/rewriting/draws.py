@@ -15,6 +15,13 @@ from purerl.rewriting.traces import Equation, Place, Trace, bind, bodies, enclos
 
 Bits = dict[Place, Array]
 
+# All that may run early. These make keys and move them, exactly and whatever the `vmap`.
+_KEY_HANDLING = {
+    *("random_bits", "random_fold_in", "random_split", "random_unwrap", "random_wrap"),
+    *("broadcast_in_dim", "reshape", "slice", "split", "squeeze", "transpose", "unstack"),
+    *("add", "convert_element_type"),
+}
+
 
 class Draws:
     """`function(early, late)` in two parts. The first draws the bits that need only `early`."""
@@ -39,7 +46,7 @@ class Draws:
                 for i, branch in enumerate(bodies(equation)):
                     walk(branch, visit, (*place, i), inputs[1:])
                 return unknown
-            if any(x is None for x in inputs) or not _is_exact(equation):
+            if any(x is None for x in inputs) or not _handles_keys(equation):
                 return unknown
             outputs = bind(equation, inputs)
             if _draws_bits(equation):
@@ -50,7 +57,7 @@ class Draws:
         return bits
 
     def finish(self, bits: Bits, early: Tree, late: Tree, row: Array | None = None) -> Tree:
-        """The function's result, given `draw(early)`, or a stack that has it in this `row`."""
+        """The function's result. `bits` are `draw(early)`, or a stack with those in this `row`."""
         if not bits:
             return self._trace(early, late)
 
@@ -70,12 +77,14 @@ class Draws:
 
 
 def _draws_bits(equation: Equation) -> bool:
+    return equation.primitive.name == "random_bits" and _handles_keys(equation)
+
+
+def _handles_keys(equation: Equation) -> bool:
+    if equation.primitive.name == "jit":
+        return all(map(_handles_keys, equation.params["jaxpr"].eqns))
     # Other generators than the default one can give other bits under `vmap`.
-    is_draw = equation.primitive.name == "random_bits"
-    return is_draw and equation.invars[0].aval.dtype.name == "key<fry>"
-
-
-def _is_exact(equation: Equation) -> bool:
-    """Whether it is sure to do the same at another time, and under `vmap`."""
-    dtypes = (getattr(x.aval, "dtype", float) for x in equation.outvars)  # a token has none
-    return not (equation.effects or any(jnp.issubdtype(x, jnp.inexact) for x in dtypes))
+    return equation.primitive.name in _KEY_HANDLING and all(
+        jnp.issubdtype(x.aval.dtype, jnp.integer) or x.aval.dtype.name == "key<fry>"
+        for x in (*equation.invars, *equation.outvars)
+    )

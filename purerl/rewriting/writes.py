@@ -22,7 +22,8 @@ def with_fused_writes(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
     def rewritten(*args: Tree) -> Tree:
         trace = Trace(function, *args)
-        if not any(map(_writes_at_one_index, equations(trace.jaxpr))):
+        # Under `vmap`, JAX refuses some effects inside a choice of backend.
+        if trace.jaxpr.effects or not any(map(_writes_at_one_index, equations(trace.jaxpr))):
             return trace(*args)
         fused = functools.partial(trace.replacing, _writes_at_one_index, _where)
         return by_backend(*args, cpu=trace, accelerator=fused)

@@ -24,6 +24,7 @@ from tests import own_envs
 from tests.helpers import KEY, assert_close, assert_same, small
 
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+ROOMY = 1_000  # a carry of this many numbers leaves room for long blocks
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -124,7 +125,7 @@ def test_a_loop_that_draws_ahead_is_the_plain_loop_at_any_start_and_count(genera
         second = jax.random.wrap_key_data(bits, impl="threefry2x32")
         return 31 * total + bits + jax.random.bits(second, (2,), jnp.uint32)
 
-    zeros = jnp.zeros(2, jnp.uint32)
+    zeros = jnp.zeros((ROOMY, 2), jnp.uint32)
     plain = jax.jit(lambda start, turns: jax.lax.fori_loop(start, start + turns, body, zeros))
     traced = jax.jit(lambda start, turns: loop_drawing_ahead(body, start, turns, zeros))
     for start, turns in [(0, 0), (5, 1), (3, 131), (1_000, 300)]:
@@ -140,9 +141,21 @@ def test_a_loop_that_draws_ahead_has_each_effect_once():
         same = jax.pure_callback(lambda turn: turn, turn, turn)  # it has no rule for vmap
         return total + jax.random.uniform(jax.random.fold_in(KEY, turn)) + same
 
-    loop_drawing_ahead(body, 2, 10, jnp.zeros(()))
+    loop_drawing_ahead(body, 2, 10, jnp.zeros(ROOMY))
     jax.effects_barrier()
     assert seen == list(range(2, 12))
+
+
+def test_drawing_ahead_takes_little_memory_beside_the_carry():
+    def body(turn, total):
+        return total + jax.random.uniform(jax.random.fold_in(KEY, turn), (100,)).sum()
+
+    def largest(size):
+        program = jax.make_jaxpr(lambda x: loop_drawing_ahead(body, 0, 1_000, x))(jnp.zeros(size))
+        drawing = [x for x in all_equations(program) if x.primitive.name == "random_bits"]
+        return max(x.outvars[0].aval.size for x in drawing)
+
+    assert [largest(size) for size in (10, 2_000, 10**6)] == [100, 1_000, 12_500]
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])

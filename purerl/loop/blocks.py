@@ -28,7 +28,8 @@ def loop_drawing_ahead(
     if is_debugging():
         return jax.lax.fori_loop(0, count, lambda i, x: body(jnp.int32(start + i), x), carry)
     draws = Draws(body, jnp.zeros((), jnp.int32), carry)
-    size = _block_size(count, size_in_bytes(draws.at_most))
+    room = min(_BLOCK_BYTES, size_in_bytes(carry) // 2)  # or tiny runs would grow many times over
+    size = _block_size(count, min(room // max(size_in_bytes(draws.at_most), 1), _LONGEST))
 
     def block(number: Array, carry: T) -> T:
         first = jnp.asarray(start + number * size, jnp.int32)
@@ -43,8 +44,7 @@ def loop_drawing_ahead(
     return jax.lax.fori_loop(0, -(-count // size), block, carry)
 
 
-def _block_size(count: int | Array, bytes_per_turn: int) -> int:
-    most = min(_BLOCK_BYTES // max(bytes_per_turn, 1), _LONGEST)
+def _block_size(count: int | Array, most: int) -> int:
     if most < _SHORTEST:
         return 1
     if is_traced(count):

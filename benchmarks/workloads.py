@@ -50,8 +50,8 @@ CORE = {
     "sac": _SAC,
 }
 SMALL_BUFFER = {f"{name}-10k": CORE[name].but(buffer_size=10_000) for name in ("dqn", "td3", "sac")}
-# No size here is a power of two, and no speed was tuned on these environments.
-UNTUNED = {
+# Other environments, and no size that is a power of two.
+ODD_SHAPES = {
     "ppo-odd": Workload("ppo", "Acrobot-v1", 100, 10, 75, minibatches=5, activation="tanh"),
     "ppo-continuous": Workload("ppo", "Reacher-misc", 40, 48, 50, minibatches=6),
 }
@@ -62,8 +62,8 @@ LARGE = {
     "ppo-minatar-128-seeds": _MINATAR.but(seeds=128, iterations=6),
     "sac-256-seeds": _SAC.but(seeds=256, iterations=700),
 }
-WORKLOADS = {**CORE, **SMALL_BUFFER, **UNTUNED, **LARGE}
-SELECTIONS = {"cpu": [*CORE, *SMALL_BUFFER, *UNTUNED], "gpu": [*CORE, "ppo-odd", *LARGE]}
+WORKLOADS = {**CORE, **SMALL_BUFFER, **ODD_SHAPES, **LARGE}
+SELECTIONS = {"cpu": [*CORE, *SMALL_BUFFER, *ODD_SHAPES], "gpu": [*CORE, "ppo-odd", *LARGE]}
 
 
 def purerl_agent(work):

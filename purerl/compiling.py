@@ -40,16 +40,24 @@ class Program:
         self._with = functools.cache(
             lambda **chosen: jax.jit(function, **options, compiler_options=chosen)
         )
+        self._by_signature: dict[Any, Any] = {}
+
+    def _outermost(self, *args: Any) -> Any:
+        if is_debugging():
+            return self._with(**compiler_options())
+        leaves, structure = jax.tree.flatten(args)
+        alone = not any(map(is_traced, leaves))  # under a `vmap`, the shapes understate the arrays
+        # Even finding a trace again would take longer than a short call.
+        signature = (structure, alone, *(getattr(x, "shape", x) for x in leaves))
+        if (jitted := self._by_signature.get(signature)) is None:
+            jitted = self._by_signature[signature] = self._choose(args, alone)
+        return jitted
 
     @paused_collector()
-    def _outermost(self, *args: Any) -> Any:
+    def _choose(self, args: tuple[Any, ...], alone: bool) -> Any:
         """The jitted function for these arguments. It reuses the trace that is made here."""
-        chosen = compiler_options()
-        if is_debugging():
-            return self._with(**chosen)
-        jaxpr = self._nested.trace(*args).jaxpr
-        # Under a `vmap`, the shapes understate the arrays.
-        if chosen and not any(map(is_traced, jax.tree.leaves(args))) and _is_small(jaxpr):
+        chosen, jaxpr = compiler_options(), self._nested.trace(*args).jaxpr
+        if chosen and alone and _is_small(jaxpr):
             chosen.update(_FOR_A_SMALL_PROGRAM)
         return self._with(**chosen)
 
@@ -69,7 +77,6 @@ class Program:
         return self._nested.eval_shape(*args)
 
 
-@functools.lru_cache(maxsize=16)
 def _is_small(jaxpr: Any) -> bool:
     arithmetic = (x for x in all_equations(jaxpr) if x.primitive.name in ("add", "mul", "select_n"))
     return all(x.outvars[0].aval.size <= _SMALL_ELEMENTS for x in arithmetic)

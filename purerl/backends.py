@@ -16,6 +16,17 @@ def by_backend(*args: Any, cpu: Callable[..., T], accelerator: Callable[..., T])
     return jax.lax.platform_dependent(*args, cpu=cpu, default=accelerator)
 
 
+def default_device() -> Any:
+    """Where JAX puts a new array. `jax.default_device` takes a device or a platform's name."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+def present_devices() -> list[Any]:
+    """All devices of the default one's platform."""
+    return jax.devices(default_device().client)
+
+
 def is_debugging() -> bool:
     """Whether JAX is set to look at users' code, which must then run just as it was written."""
     return jax.config.jax_disable_jit or jax.config.jax_debug_key_reuse  # type: ignore[attr-defined]

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.interpreters import partial_eval
 
-from purerl.backends import is_debugging
+from purerl.backends import default_device, is_debugging
 from purerl.collector import paused_collector
-from purerl.pytrees import is_traced
+from purerl.own_code import edition
+from purerl.pytrees import Tree, is_traced
 
 _FOR_A_CPU = {
     # A training program is hundreds of small kernels, and they run no faster for more effort.
@@ -29,13 +31,35 @@ def compiler_options() -> dict[str, Any]:
 
     JAX takes options only from the outermost `jit`, so inside yours they are yours to pass.
     """
-    return dict(_FOR_A_CPU) if jax.default_backend() == "cpu" else {}
+    return _known(_FOR_A_CPU) if default_device().platform == "cpu" else {}
+
+
+def _known(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that this XLA takes. They only tune it, and its releases add and drop them."""
+    items = tuple(options.items())
+    return dict(items if _compiles_with(items) else (x for x in items if _compiles_with((x,))))
+
+
+@functools.cache
+def _compiles_with(options: tuple[tuple[str, Any], ...]) -> bool:
+    try:
+        with jax.core.eval_context(), jax.disable_jit(False):
+            jax.jit(lambda: None).lower().compile(dict(options))
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return False
+    return True
 
 
 class Program:
-    """Like `jax.jit(function, **options)`, with `compiler_options()` where JAX allows them."""
+    """Like `jax.jit(function, **options)`, with `compiler_options()` where JAX allows them.
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    It runs the user's code as it is now. One that is called `in_a_loop` checks that quickly.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], in_a_loop: bool = False, **options: Any
+    ) -> None:
+        self._in_a_loop = in_a_loop
         self._nested = jax.jit(function, **options)
         self._with = functools.cache(
             lambda **chosen: jax.jit(function, **options, compiler_options=chosen)
@@ -48,7 +72,7 @@ class Program:
         leaves, structure = jax.tree.flatten(args)
         alone = not any(map(is_traced, leaves))  # under a `vmap`, the shapes understate the arrays
         # Even finding a trace again would take longer than a short call.
-        signature = (structure, alone, *(getattr(x, "shape", x) for x in leaves))
+        signature = (structure, alone, default_device(), *(getattr(x, "shape", x) for x in leaves))
         if (jitted := self._by_signature.get(signature)) is None:
             jitted = self._by_signature[signature] = self._choose(args, alone)
         return jitted
@@ -58,23 +82,26 @@ class Program:
         """The jitted function for these arguments. It reuses the trace that is made here."""
         chosen, jaxpr = compiler_options(), self._nested.trace(*args).jaxpr
         if chosen and alone and _is_small(jaxpr):
-            chosen.update(_FOR_A_SMALL_PROGRAM)
+            chosen = _known(chosen | _FOR_A_SMALL_PROGRAM)
         return self._with(**chosen)
 
     def __call__(self, *args: Any) -> Any:
-        try:
-            return self._outermost(*args)(*args)
-        except ValueError as error:
-            # JAX has no public way to ask whether a call is nested.
-            if "`compiler_options` can only be passed to top-level" not in str(error):
-                raise
-        return self._nested(*args)
+        with edition(args, hurried=self._in_a_loop):
+            try:
+                return self._outermost(*args)(*args)
+            except ValueError as error:
+                # JAX has no public way to ask whether a call is nested.
+                if "`compiler_options` can only be passed to top-level" not in str(error):
+                    raise
+            return self._nested(*args)
 
     def trace(self, *args: Any) -> Any:
-        return self._outermost(*args).trace(*args)
+        with edition(args):
+            return self._outermost(*args).trace(*args)
 
     def eval_shape(self, *args: Any) -> Any:
-        return self._nested.eval_shape(*args)
+        with edition(args):
+            return self._nested.eval_shape(*args)
 
 
 def _is_small(jaxpr: Any) -> bool:
@@ -89,3 +116,17 @@ def all_equations(jaxpr: Any) -> Iterator[Any]:
         for inner in jax.tree.leaves(list(equation.params.values())):
             if hasattr(inner, "eqns"):
                 yield from all_equations(inner)
+
+
+def depends(function: Callable[..., Tree], *args: Tree) -> Tree:
+    """For each array of the result, whether it is computed from any of the arguments."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    count = len(closed.out_avals)
+    used = (
+        partial_eval.dce_jaxpr(closed.jaxpr, [i == j for j in range(count)]) for i in range(count)
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), [any(inputs) for _, inputs in used])
+
+
+def closes_over_tracers(closed: Any) -> bool:
+    return any(map(is_traced, closed.consts))

@@ -3,9 +3,20 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_SHOWN = 80
+
 
 class UsageError(ValueError):
     """A name, setting or input that cannot work. The message gives the cause."""
+
+
+def brief(value: object) -> str:
+    """A value for a message: as it prints if that is short, and otherwise its type."""
+    text = repr(value)
+    if isinstance(value, str) or (len(text) <= _LONGEST_SHOWN and "\n" not in text):
+        return text
+    shape = getattr(value, "shape", None)
+    return f"a value of type {type(value).__name__}" + (f" and shape {shape}" if shape else "")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

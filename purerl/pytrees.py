@@ -43,6 +43,15 @@ def as_real(value: Any) -> Any:
     return np.asarray(value, np.float32)[()]
 
 
+def path_name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def by_path(tree: Tree) -> dict[str, Any]:
+    """The leaves, under names such as "actor/head"."""
+    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
 def strongly_typed(tree: T) -> T:
     """Drop weak types, which would make a loop's output differ in type from its input."""
 

@@ -1,7 +1,7 @@
 """What an agent sees and does: the observation and action spaces of a task."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +20,10 @@ MASK_KEY = "action_mask"
 
 @pytree
 class Discrete:
-    """One of `n` actions."""
+    """One of `n` actions, which the environment counts from `start`."""
 
     n: int = static()
+    start: int = static(default=0)
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -35,24 +36,25 @@ class Discrete:
         return Categorical(mask_logits(logits, mask))
 
     def to_env(self, action: Array) -> Array:
-        return action.astype(jnp.int32)
+        return (action + self.start if self.start else action).astype(jnp.int32)
 
     def from_env(self, action: Tree) -> Array:
-        return jnp.asarray(action)
+        return jnp.asarray(action, jnp.int32) - self.start
 
 
 @pytree
 class MultiDiscrete:
     """Several choices at once, the i-th from `sizes[i]` options.
 
-    The environment gets an array of `shape` counted from `starts`, or a tuple or dict of
-    scalars if `structure` is given.
+    The environment gets an array of `shape`, counted from `starts`. If `structure` is given, it
+    gets a tuple or dict of arrays instead, whose shapes and dtypes are `parts`.
     """
 
     sizes: tuple[int, ...] = static()
     starts: tuple[int, ...] = static(default=(0,))
     shape: tuple[int, ...] = static(default=(-1,))
     structure: Any = static(default=None)
+    parts: tuple[tuple[tuple[int, ...], str], ...] = static(default=())
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -69,16 +71,23 @@ class MultiDiscrete:
         action = (action + np.array(self.starts)).astype(jnp.int32)
         if self.structure is None:
             return action.reshape(self.shape)
-        return self.structure.unflatten(list(action))
+        arrays, used = [], 0
+        for shape, dtype in self.parts:
+            arrays.append(
+                action[used : (used := used + math.prod(shape))].reshape(shape).astype(dtype)
+            )
+        return self.structure.unflatten(arrays)
 
     def from_env(self, action: Tree) -> Array:
         """The inverse of `to_env`, with any leading axes."""
-        if self.structure is not None:
-            action = jnp.stack(jnp.broadcast_arrays(*self.structure.flatten_up_to(action)), -1)
-        shape = (
-            self.shape if self.structure is None and -1 not in self.shape else (len(self.sizes),)
-        )
-        return _flat_action(action, shape) - np.array(self.starts)
+        if self.structure is None:
+            shape = (len(self.sizes),) if -1 in self.shape else self.shape
+            return flat_action(action, shape).astype(jnp.int32) - np.array(self.starts)
+        given = zip(_arrays_of("an action", self.structure, action), self.parts, strict=True)
+        flat = [flat_action(x, shape).astype(jnp.int32) for x, (shape, _) in given]
+        leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in flat))
+        flat = [jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in flat]
+        return jnp.concatenate(flat, -1) - np.array(self.starts)
 
 
 @pytree
@@ -92,7 +101,9 @@ class Box:
     low: Any
     high: Any
     shape: tuple[int, ...] = static()
-    bounded: bool = static(default=True)  # `make_env` works it out
+    # `make_env` works these two out.
+    bounded: bool = static(default=True)
+    pinned: bool = static(default=False)  # the bounds of some dimension are equal
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -104,6 +115,12 @@ class Box:
         low, high = jnp.where(finite, self.low, -1.0), jnp.where(finite, self.high, 1.0)
         return jnp.clip((low + high) / 2, self.low, self.high), (high - low) / 2
 
+    @property
+    def center_and_unit(self) -> tuple[Array, Array]:
+        """With 1 for the scale of a dimension whose bounds are equal, so that it can divide."""
+        center, scale = self.center_and_scale
+        return center, jnp.where(scale > 0, scale, 1.0)
+
     def example(self) -> Array:
         return jnp.zeros(self.noise_shape, jnp.float32)
 
@@ -113,19 +130,49 @@ class Box:
 
     def from_env(self, action: Tree) -> Array:
         """The inverse of `to_env`, with any leading axes."""
-        center, scale = self.center_and_scale
-        return (_flat_action(action, self.shape) - center) / jnp.where(scale > 0, scale, 1.0)
+        center, unit = self.center_and_unit
+        return (flat_action(action, self.shape) - center) / unit
 
 
 ActionSpace = Discrete | MultiDiscrete | Box
 
 
-def _flat_action(action: Tree, shape: tuple[int, ...]) -> Array:
+def flat_action(action: Tree, shape: tuple[int, ...]) -> Array:
     array = jnp.asarray(action)
     leading = array.shape[: max(array.ndim - len(shape), 0)]
     if array.shape != leading + shape:
         raise UsageError(f"an action has shape {shape}, got {array.shape}")
     return array.reshape(*leading, math.prod(shape))
+
+
+def _arrays_of(what: str, structure: Any, tree: Tree) -> list[Array]:
+    """The arrays of a user's tree, in which any mapping can stand for another."""
+
+    def entry(tree: Tree, step: Any) -> Tree:
+        key = getattr(step, "key", getattr(step, "name", getattr(step, "idx", None)))
+        return (
+            tree[key]
+            if isinstance(tree, Mapping) or not isinstance(key, str)
+            else getattr(tree, key)
+        )
+
+    def arrays(structure: Any, tree: Tree) -> list[Array]:
+        like = structure.unflatten([0] * structure.num_leaves)
+        if jax.tree_util.all_leaves([like]):
+            return [jnp.asarray(tree)]
+        steps = jax.tree.leaves_with_path(like, is_leaf=lambda node: node is not like)
+        if hasattr(tree, "shape") or (isinstance(tree, Sized) and len(tree) != len(steps)):
+            raise ValueError
+        pairs = zip(structure.children(), steps, strict=True)
+        return [x for child, ((step,), _) in pairs for x in arrays(child, entry(tree, step))]
+
+    try:
+        return [jnp.asarray(x) for x in structure.flatten_up_to(tree)]
+    except (TypeError, ValueError):
+        try:
+            return arrays(structure, tree)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise UsageError(f"{what} must be laid out as {structure}") from error
 
 
 def is_finite_bound(bound: Any) -> Any:
@@ -161,6 +208,26 @@ class Field:
     dtype: np.dtype
     categories: int | None = None  # set where the value is a label, not a quantity
     binary: bool = False  # known to hold only 0 and 1, so it can be stored as bits
+    start: int = 0  # the first label
+
+
+def may_be_channels_first(shape: tuple[int, ...]) -> bool:
+    """As (4, 32, 64) and (12, 8, 8) may. Up to four entries on the last axis are colours."""
+    if len(shape) != 3:
+        return len(shape) > 3
+    first, middle, last = shape
+    return (first < min(middle, last) and last > 4) or first != middle == last > 5
+
+
+def check_channels(reader: str, shape: tuple[int, ...], channels_first: bool | None) -> None:
+    """Refuse to guess where the channels are, unless the shape is plainly channels last."""
+    if channels_first not in (None, True, False):
+        raise UsageError(f"channels_first must be True or False, got {channels_first!r}")
+    if channels_first is None and may_be_channels_first(shape):
+        raise UsageError(
+            f"an image of shape {shape} may have its channels first; "
+            f"say so with {reader}(..., channels_first=True), or else give channels_first=False"
+        )
 
 
 @dataclass(frozen=True)
@@ -197,6 +264,7 @@ class Observations:
         def encode(field: Field, x: Array) -> Array:
             if field.categories is None:
                 return x.astype(jnp.float32)
+            x = x.astype(jnp.int32) - field.start if field.start else x
             return jax.nn.one_hot(x, field.categories, dtype=jnp.float32)
 
         return _without_mask(self.map(encode, obs))
@@ -212,16 +280,17 @@ class Observations:
 
     def as_batch(self, obs: Tree) -> tuple[Tree, tuple[int, ...]]:
         """A user's observations with one leading axis, and the leading axes that they had."""
-        try:
-            arrays = [jnp.asarray(x) for x in self.structure.flatten_up_to(obs)]
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"an observation must be laid out as {self.structure}") from error
+        arrays = _arrays_of("an observation", self.structure, obs)
         leading = arrays[0].shape[: max(arrays[0].ndim - len(self.fields[0].shape), 0)]
         for field, x in zip(self.fields, arrays, strict=True):
             if x.shape != leading + field.shape:
                 raise UsageError(f"an observation has shape {field.shape}, got {x.shape}")
         flat = [x.reshape(-1, *x.shape[len(leading) :]) for x in arrays]
         return self.structure.unflatten(flat), leading
+
+
+def labels_text(count: int, start: int) -> str:
+    return f"Discrete({count}, start={start})" if start else f"Discrete({count})"
 
 
 def _has_mask(obs: Tree) -> bool:
@@ -244,12 +313,18 @@ class Task:
     def shapes(self) -> str:
         """In words, all that a policy must match."""
         observed = ", ".join(
-            f"Discrete({field.categories})" + (f" x {field.shape}" if field.shape else "")
+            labels_text(field.categories, field.start)
+            + (f" x {field.shape}" if field.shape else "")
             if field.categories
             else str(field.shape)
             for field in self.observations.fields
         )
-        actions = f"{type(self.actions).__name__}({', '.join(map(str, self.actions.noise_shape))})"
+        space = self.actions
+        actions = f"{type(space).__name__}({', '.join(map(str, space.noise_shape))})"
+        if isinstance(space, Discrete):
+            actions = labels_text(space.n, space.start)
+        elif isinstance(space, MultiDiscrete) and (any(space.starts) or len(set(space.sizes)) > 1):
+            actions += f" of sizes {space.sizes}" + any(space.starts) * f" from {space.starts}"
         return f"observations {observed} and actions {actions}"
 
     def check(self) -> None:

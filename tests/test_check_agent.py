@@ -158,3 +158,30 @@ def test_mistakes_in_the_call_are_refused():
         check_agent(small("a2c"), promises=["time_limit"])
     with pytest.raises(rl.UsageError, match=r"such as purerl\.ppo\(\)"):
         check_agent(rl.ppo, promises=PROMISES)
+
+
+@dataclass(frozen=True)
+class Curious(ExpectedSarsa):
+    def prepare(self, key, learning, steps, context):
+        moved = jnp.tanh(steps.next_obs - steps.obs).sum(-1)
+        shaping = context.gamma * jnp.tanh(steps.next_obs / 100).sum(-1)
+        steps = steps.replace(reward=steps.reward + moved**2 + shaping)
+        return super().prepare(key, learning, steps, context)
+
+
+@rl.algorithm(num_envs=4, hidden_sizes=(8,), learning_rate=1e-2, gamma=0.5)
+def curious(shared, *, fault=0.0):
+    return dataclasses.replace(expected_sarsa().algorithm, learner=Curious(0.8, fault))
+
+
+def test_a_bonus_may_read_the_final_observation_and_hides_no_fault():
+    subject = Subject(curious())
+    check_promise(subject, "time_limits")
+    for fault, message in [
+        ("cuts at the limit", "does not bootstrap from its next_obs"),
+        ("bootstraps always", "bootstraps after an episode has terminated"),
+        ("reads the reset", "does not bootstrap from its next_obs"),
+    ]:
+        subject.agent = curious(fault=FAULTS.index(fault))
+        with pytest.raises(BrokenPromise, match=message):
+            check_promise(subject, "time_limits")

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 
@@ -12,6 +13,7 @@ from purerl.experiments.config import to_toml
 from purerl.experiments.descriptions import describe
 from tests.helpers import assert_same
 from tests.host_helpers import (
+    AGENT,
     ENV,
     STEPS,
     assert_same_run,
@@ -304,3 +306,45 @@ def test_a_mistake_in_a_config_is_never_ignored(purerl, tmp_path, text, message)
 def test_a_buffer_beyond_a_memory_cap_is_refused(tmp_path):
     process = start_python("-m", "tests.host_processes", "too_large_under_a_cap", cache=tmp_path)
     assert re.search(r"needs [\d.]+ GB of memory.*lower buffer_size", output_of(process, 2))
+
+
+def push(out, batch, towards, width=1.0):
+    return ((out.q_values - towards) / width).sum(-1) ** 2
+
+
+PUSHED = AGENT.with_losses(push=rl.term(push, weight=0.0, towards=np.float32([1, 2])))
+
+
+def pushed(double=False, learning_rate=0.01, width=1.0):
+    """Its arguments do not show in the agent's settings, or show as something else."""
+    term = rl.term(functools.partial(push, towards=1 + double), weight=0.0, width=width)
+    return AGENT.replace(learning_rate=2 * learning_rate).with_losses(push=term)
+
+
+@pytest.mark.parametrize(
+    ("agent", "flags"),
+    [
+        ("PUSHED", "--loss.push 5 --gamma 0.5"),
+        ("pushed", "--loss.push 5 --double --learning-rate 0.02 --width 3"),
+        ("pushed", "--grid loss.push=5,6 --grid width=1,3 --seeds 1"),
+    ],
+)
+def test_the_config_of_an_own_agent_repeats_its_run(purerl, tmp_path, agent, flags):
+    own, first, second = f"tests.test_command:{agent}", tmp_path / "a", tmp_path / "b"
+    command = "sweep" if "--grid" in flags else "train"
+    scores = purerl(f"{command} {own} {ENV} {flags} --steps 64 --json --out", first)["eval_return"]
+    assert purerl(f"resume --json --agent {own}", first)["eval_return"] == scores
+    assert purerl(f"eval --json --agent {own}", first)["steps"] == 64
+    purerl(f"{command} {own} --config", first / "config.toml", "--out", second)
+    before, after = (json.loads((x / "run.json").read_text())["points"] for x in (first, second))
+    assert before[0]["settings"]["loss.push.weight"] == 5
+    assert [(x["settings"], x["code"]) for x in after] == [
+        (x["settings"], x["code"]) for x in before
+    ]
+
+
+def test_a_coefficient_of_a_built_in_term_is_no_code_of_ones_own(planned, tmp_path):
+    ((settings,), _, _) = planned("train ppo CartPole-v1 --loss.policy.clip 0.05")
+    (tmp_path / "c.toml").write_text(to_toml({}, settings, None))
+    assert planned("train --config", tmp_path / "c.toml")[0] == [settings]
+    assert settings["loss.policy.clip"] == 0.05

@@ -7,6 +7,7 @@ import pytest
 
 import purerl as rl
 from purerl.agents import AGENTS
+from purerl.loop.examples import context_at
 from purerl.testing import Cue
 from purerl.testing.subject import distance
 from tests.helpers import CONTINUOUS_ONLY, KEY, assert_close, small
@@ -161,3 +162,31 @@ def test_a_changed_agent_keeps_its_changes_and_shows_them():
     agent = agent.replace(gamma=0.5)
     assert agent.losses.keys() == {"policy", "value"}
     assert repr(agent).startswith("ppo(gamma=0.5).with_losses(policy=term(soft_trust, width=0.5")
+
+
+def of_the_critic(out, batch):
+    return (out.value - jax.lax.stop_gradient(out.entropy)) ** 2
+
+
+def gradient_sizes(agent):
+    state = rl.init(KEY, agent, "CartPole-v1", 100)
+
+    def sizes(state):
+        _, batch = rl.example_batch(KEY, agent, "CartPole-v1", state)
+        context = context_at(0, state, agent, rl.make_env("CartPole-v1"))
+        steps = {x: context.gradient_step(state.learning, batch, x)[1] for x in state.params}
+        return {group: metrics[f"grad_norm/{group}"] for group, metrics in steps.items()}
+
+    return jax.jit(sizes)(state)
+
+
+def test_a_term_that_reads_only_the_critic_trains_it_or_is_refused():
+    bare = small("a2c").with_losses(policy=None, entropy=None, value=None)
+    sizes = gradient_sizes(bare.with_losses(small=of_the_critic))
+    assert sizes["critic"] > 0 == sizes["actor"]
+    for term, message in [
+        (rl.term(of_the_critic, on="actor"), 'on the actor.*on="critic"'),
+        (rl.term(lambda out, batch: out.entropy, on="critic"), 'on the critic.*on="actor"'),
+    ]:
+        with pytest.raises(rl.UsageError, match=f"'small' is {message}"):
+            rl.train(KEY, bare.with_losses(small=term), "CartPole-v1", 100)

@@ -18,7 +18,7 @@ from gymnax.wrappers.purerl import (
 
 import purerl as rl
 from purerl.envs import env_ids
-from purerl.pytrees import is_traced
+from purerl.pytrees import is_traced, select
 from purerl.spaces import draw_noise, uniform_action
 from purerl.testing import Cue, Steady
 from tests.helpers import KEY, assert_close, assert_same, small
@@ -316,24 +316,78 @@ class Transformed(GymnaxWrapper):
         return self.transform(obs), *rest
 
 
-@pytest.mark.parametrize("transform", [lambda x: 100 * x, lambda x: x[::2]], ids=["scale", "shape"])
-def test_final_observations_go_through_a_wrapper_that_forgets_them(transform):
+TRANSFORMS = {
+    "scale": lambda x: 100 * x,
+    "shape": lambda x: x[::2],
+    "clip that the first step does not reach": lambda x: x.clip(-0.35, 0.35),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("ending", ["truncated", "terminated"])
+def test_final_observations_go_through_a_wrapper_that_forgets_them(name, ending):
+    transform = TRANSFORMS[name]
+    soon = (
+        {"max_steps_in_episode": 2}
+        if ending == "truncated"
+        else {"x_threshold": 0, "force_mag": 50}
+    )
+
     @jax.jit
     def finals():
-        envs = (Transformed(transform), "CartPole-v1")
-        return [three_steps(rl.make_env(env, max_steps_in_episode=2)) for env in envs]
+        envs = (LogWrapper(Transformed(transform)), "CartPole-v1")
+        return [three_steps(rl.make_env(env, **soon)) for env in envs]
 
     def three_steps(env):
         def step(state, key):
             outcome = env.step(key, state, jnp.int32(1))
-            return outcome.state, (outcome.final_obs, outcome.truncated)
+            return outcome.state, (outcome.final_obs, getattr(outcome, ending))
 
         return jax.lax.scan(step, env.reset(KEY)[1], jax.random.split(KEY, 3))[1]
 
-    (wrapped, truncated), (plain, _) = finals()
-    assert truncated.tolist() == [False, True, False]
+    (wrapped, ended), (plain, _) = finals()
+    assert ended.tolist() == [ending == "terminated", True, ending == "terminated"]
     assert_close(wrapped, jax.vmap(transform)(plain))
 
 
-def test_a_wrapper_that_keeps_the_final_observation_is_stepped_once():
-    assert not rl.make_env(FlattenObservationWrapper(MinBreakout())).simulator.stale_final_obs
+def test_gymnaxs_own_wrappers_are_stepped_once():
+    assert not rl.make_env(FlattenObservationWrapper(MinBreakout())).simulator.corrects_final_obs
+
+
+class OwnLimit(Transformed):
+    def __init__(self, transform, keeps_final):
+        super().__init__(transform)
+        self.keeps_final = keeps_final
+
+    def step(self, key, state, action, params):
+        obs, state, reward, terminated, truncated, info = super().step(key, state, action, params)
+        if self.keeps_final:
+            info = {**info, "final_observation": self.transform(info["final_observation"])}
+        late = state.time >= 2
+        obs, state = select(late, self.reset(key, params), (obs, state))
+        return obs, state, reward, terminated, truncated | late, info
+
+
+def test_a_wrapper_with_a_limit_of_its_own_must_keep_the_final_observation():
+    def clip(x):
+        return x.clip(-50, 0.2)
+
+    with pytest.raises(rl.UsageError, match=r"OwnLimit changes the obs.*final_observation"):
+        rl.make_env(OwnLimit(clip, keeps_final=False))
+    env = rl.make_env(OwnLimit(clip, keeps_final=True))
+    last = env.step(KEY, env.step(KEY, env.reset(KEY)[1], 1).state, 1)
+    assert last.truncated
+    assert last.final_obs[1] == np.float32(0.2) > last.obs[1]
+
+
+def test_time_limit_raises_a_limit_as_well_as_lowering_it():
+    shorter = rl.envs.time_limit("Pendulum-v1", 50)
+    for inner in ("Pendulum-v1", shorter, rl.envs.action_repeat("Pendulum-v1", 2)):
+        env = rl.envs.time_limit(inner, 300)
+
+        def step(state, key, env=env):
+            outcome = env.step(key, state, jnp.zeros(1))
+            return outcome.state, outcome.truncated
+
+        truncated = jax.lax.scan(step, env.reset(KEY)[1], jax.random.split(KEY, 301))[1]
+        assert np.flatnonzero(truncated).tolist() == [299]

@@ -4,13 +4,14 @@ import types
 
 import jax
 import numpy as np
+import optax
 import pytest
 from PIL import Image
 
 import purerl as rl
 from purerl.experiments import driver
-from tests.helpers import KEY, assert_close, assert_same
-from tests.host_helpers import AGENT, ENV, STEPS, assert_same_run, compiles, fit, signal_at
+from tests.helpers import KEY, assert_close, assert_same, small
+from tests.host_helpers import AGENT, ENV, STEPS, assert_same_run, compiles, fit, signal_at, sweep
 
 pytestmark = pytest.mark.xdist_group("host")
 
@@ -180,7 +181,7 @@ def test_weights_and_biases_gets_a_run_that_resumes(monkeypatch, tmp_path):
     assert logged == run.metrics["steps"].tolist()
 
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(rl.UsageError, match=r"purerl\[wandb\]"):
+    with pytest.raises(rl.UsageError, match=r"pip install wandb$"):
         rl.WandB()
 
 
@@ -214,3 +215,58 @@ def test_each_kind_of_scene_follows_the_observation(name, shape):
     episode = np.random.default_rng(0).uniform(-1, 0.5, (2, *shape))
     scene = scene_for(types.SimpleNamespace(name=name), episode)
     assert scene(episode[0]).tobytes() != scene(episode[1]).tobytes()
+
+
+def injected(rate):
+    return optax.chain(optax.inject_hyperparams(optax.adam)(learning_rate=rate))
+
+
+def test_a_rate_that_the_optimiser_keeps_in_its_state_follows_the_agents():
+    agent = AGENT.replace(optimizer=injected, learning_rate_decay=0.9)
+    options = {"steps": 160, "eval_every": None, "eval_episodes": None}
+    first = fit(agent, **options)
+    rate = first.state.learning.optimizer["critic"][0].hyperparams["learning_rate"]
+    assert_close(rate, 0.01 * (1 - 0.9 * 0.9))
+    assert_same(
+        fit(agent.replace(learning_rate=0), from_state=first, **options).params, first.params
+    )
+
+
+def test_a_fixed_kl_penalty_follows_the_agents():
+    agent = small("ppo_kl", desired_kl=None, kl_weight=1.0)
+    state = rl.init(KEY, agent, ENV, 100)
+    assert (rl.example_batch(KEY, agent.replace(kl_weight=7.0), ENV, state)[1].kl_weight == 7).all()
+
+
+def test_a_large_object_in_the_wrong_place_gets_a_short_message(run):
+    for call, message in [
+        (lambda: fit(from_state=run.state), "from_state takes a run.*type State"),
+        (lambda: fit(from_weights=run.params), "from_weights takes a run.*type dict"),
+        (lambda: rl.evaluate(KEY, run.params, ENV), "expected a policy"),
+        (lambda: rl.train(run.state, AGENT, ENV, 9), "expected one key"),
+        (lambda: rl.advance(run, AGENT, ENV, 0, 1), "expected a state"),
+        (lambda: rl.Policy.of(run.state, run.params, ENV), "expected an agent"),
+        (lambda: rl.evaluate(KEY, run.policy, ENV, episodes=10**10), "lower episodes"),
+        (lambda: rl.evaluate(KEY, run.policy, ENV, max_steps=10**10), "max_steps must be at most"),
+        (lambda: rl.testing.check_env(ENV, episodes=10**10), "lower episodes"),
+        (lambda: rl.train(KEY, AGENT, ENV, STEPS, log_points=10**10), "lower log_points"),
+        (lambda: rl.advance(run.state, AGENT, ENV, 2**31, 1), "start must be at most"),
+    ]:
+        with pytest.raises(rl.UsageError, match=message) as caught:
+            call()
+        assert len(str(caught.value)) < 200
+    assert_same(rl.Policy.of(run.state, AGENT, ENV), run.policy)
+
+
+def test_weights_and_biases_groups_only_the_seeds_of_one_point(monkeypatch):
+    groups = []
+
+    def init(group, **options):
+        groups.append(group)
+        return types.SimpleNamespace(log=lambda row, step: None, finish=lambda: None)
+
+    monkeypatch.setitem(sys.modules, "wandb", types.SimpleNamespace(init=init))
+    for agent in (AGENT, AGENT.replace(gamma=0.5)):
+        sweep(agent=agent, callback=rl.WandB())
+    assert [groups.count(group) for group in dict.fromkeys(groups)] == [3] * 4
+    assert groups[0].startswith("dqn on CartPole-v1, learning_rate=0 ")

@@ -89,3 +89,10 @@ def test_notebook_is_saved_with_its_pictures(notebook):
     assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert not any(x["output_type"] == "error" or x.get("name") == "stderr" for x in outputs)
+
+
+def test_nothing_says_to_install_purerl_by_name():
+    """It is not on PyPI, so the name could be anyone's."""
+    files = [*PAGES, *NOTEBOOKS, *ROOT.glob("purerl/**/*.py"), *ROOT.glob("examples/*.py")]
+    by_name = re.compile(r"pip install\W+purerl")
+    assert [file.name for file in files if by_name.search(file.read_text("utf-8"))] == []

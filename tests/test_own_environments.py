@@ -1,13 +1,16 @@
 """Environments from plain functions, the wrappers, and `check_env`."""
 
+import collections
 import dataclasses
 from typing import NamedTuple
 
+import chex
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax.core import FrozenDict
 
 import purerl as rl
 from purerl.envs import action_repeat, frame_stack, randomize, time_limit
@@ -282,3 +285,46 @@ def test_check_env_passes_a_gymnax_environment():
     report = check_env(Cue(continuous=True))
     assert report.truncated.all()
     assert (report.lengths == 5).all()
+
+
+@chex.dataclass
+class ChexParams:
+    pay: float = 1.0
+    other: float = 3.0
+
+
+@pytest.mark.parametrize(
+    "params",
+    [ChexParams(), collections.OrderedDict(pay=1.0, other=3.0), FrozenDict(pay=1.0, other=3.0)],
+    ids=lambda x: type(x).__name__,
+)
+def test_parameters_keep_their_type_when_one_is_set(params):
+    changed = rl.make_env(
+        walk(params=params, step=lambda key, x, *_: (x["x"], x, 0, 0)), pay=2.0
+    ).params
+    assert type(changed) is type(params)
+    assert (changed["pay"], changed["other"]) == (2, 3)
+
+
+@pytest.mark.parametrize("size", [4, 1_000], ids=["small state", "large state"])
+def test_training_can_be_differentiated_whatever_the_size_of_the_state(size):
+    def reset(key, params):
+        return jnp.zeros(1), jnp.full(size, params["pay"])
+
+    def step(key, state, action, params):
+        return jnp.zeros(1), state, state[0], False
+
+    def mean_return(pay):
+        env = rl.env_from_functions(
+            reset, step, Discrete(2), params={"pay": pay}, max_steps_in_episode=3
+        )
+        agent = small("a2c", hidden_sizes=(), normalize_rewards=False)
+        return rl.train(KEY, agent, env, 32, log_points=1).metrics["episode_return"][0]
+
+    assert_close(jax.value_and_grad(mean_return)(2.0), (6, 3))
+
+
+@pytest.mark.parametrize("span", [lambda high: (0.5, high), lambda high: rl.uniform(0.5, high)])
+def test_a_traced_range_is_refused_by_name(span):
+    with pytest.raises(rl.UsageError, match="static, so it cannot be traced"):
+        jax.vmap(lambda high: rl.envs.randomize(walk(), speed=span(high)).params)(jnp.ones(2))

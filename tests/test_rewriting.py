@@ -16,12 +16,11 @@ import purerl as rl
 from purerl.backends import by_backend
 from purerl.compiling import all_equations
 from purerl.loop.blocks import loop_drawing_ahead
-from purerl.loop.env_steps import draw_steps
 from purerl.pytrees import is_traced
 from purerl.rewriting import Draws, with_fused_writes, writes
-from purerl.spaces import draw_noise, uniform_action
 from tests import own_envs
 from tests.helpers import KEY, assert_close, assert_same, small
+from tests.test_backends import rollout_and_plain_steps
 
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 ROOMY = 1_000  # a carry of this many numbers leaves room for long blocks
@@ -206,25 +205,6 @@ ENVS = {
 
 @pytest.mark.parametrize("name", ENVS)
 def test_a_rollout_s_steps_are_the_environment_s_own(name):
-    env = ENVS[name]()
-    space, shape = env.task.actions, (30, 8)
-    start_key, step_key, action_key = jax.random.split(KEY, 3)
-
-    @jax.jit
-    def roll_out():
-        keys = jax.random.split(step_key, shape)
-        actions = uniform_action(space, draw_noise(action_key, space, shape), None)[0]
-        states = jax.vmap(env.reset)(jax.random.split(start_key, shape[1]))[1]
-        drawn, step_with = draw_steps(env, keys, states)
-
-        def step(states, inputs):
-            key, drawn, action = inputs
-            action = jax.vmap(space.to_env)(action)
-            plain = jax.vmap(env.step)(key, states, action)
-            return plain.state, (jax.vmap(step_with)(drawn, states, action), plain)
-
-        return jax.lax.scan(step, states, (keys, drawn, actions))[1]
-
-    found, plain = roll_out()
+    found, plain = rollout_and_plain_steps(ENVS[name](), (30, 8))
     assert (plain.terminated | plain.truncated).any()
     jax.tree.map(assert_close, found, plain)

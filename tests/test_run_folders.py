@@ -197,12 +197,10 @@ def run_cell(source):
     return names, {"agent": agent, "env": names["Game"]()}
 
 
-def test_edited_code_never_brings_back_the_old_result(tmp_path, monkeypatch):
+def test_edited_code_never_brings_back_the_old_result(tmp_path):
     def train(code):
         return rl.fit(KEY, **code, steps=160, out=tmp_path)
 
-    cleared = []
-    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
     names, code = run_cell(CELL)
     run = train(code)
     before = contents(tmp_path)
@@ -227,21 +225,17 @@ def test_edited_code_never_brings_back_the_old_result(tmp_path, monkeypatch):
     assert rl.load(tmp_path, **edited, check_code=False).steps == 160
 
     # The same function objects, with a global changed: JAX's own caches would not notice.
-    assert not cleared
     names["SCALE"] = 2.0
     with pytest.raises(rl.UsageError, match="the agent's code has changed"):
         train(code)
-    assert cleared
     assert contents(tmp_path) == before
 
     # Also where the old code had been traced with no folder in sight.
     names, code = run_cell(CELL)
     jax.eval_shape(lambda: rl.train(KEY, **code, steps=160))
-    cleared.clear()
     names["SCALE"] = 2.0
     with pytest.raises(rl.UsageError, match="the agent's code has changed"):
         train(code)
-    assert cleared
 
 
 @pytest.mark.parametrize(
@@ -351,12 +345,14 @@ def test_a_folder_with_own_code_goes_on_after_an_upgrade(tmp_path):
         train(code, callback=signal_at(1))
     # As the first release left it: no digest of the source, and another program for the agent.
     about = json.loads((tmp_path / "run.json").read_text())
-    del about["versions"]["purerl_source"]
+    del about["versions"]["purerl_source"], about["fingerprints"], about["points"][0]["fingerprint"]
     about["points"][0]["code"]["agent"] = "0" * 16
     (tmp_path / "run.json").write_text(json.dumps(about))
 
-    assert rl.load(tmp_path, **code).steps < 160
-    with pytest.warns(UserWarning, match=r"code \(torso = Net, loss.small = penalty\) is taken"):
+    unconfirmed = r"code \(torso = Net, loss.small = penalty\) is taken"
+    with pytest.warns(UserWarning, match=unconfirmed):
+        assert rl.load(tmp_path, **code).steps < 160
+    with pytest.warns(UserWarning, match=unconfirmed):
         assert train(code).steps == 160
     with pytest.raises(rl.UsageError, match="the agent's code has changed"):
         train(run_cell(CELL.replace("** 2", "** 4"))[1])
@@ -373,3 +369,15 @@ def test_a_stored_folder_of_format_1_loads_and_resumes(tmp_path):
     resumed = rl.load(folder)
     assert resumed.steps == STEPS
     assert_same(resumed.metrics["q"][:5], run.metrics["q"][:5])
+
+
+def test_a_grid_given_to_load_gets_the_saved_order_or_is_refused(tmp_path):
+    def agent(rate, gamma):
+        return AGENT.replace(learning_rate=rate, gamma=gamma)
+
+    grid = {"rate": [0, 0.01], "gamma": [0.5, 0.7, 0.9]}
+    runs = sweep(grid, agent, seeds=1, out=tmp_path)
+    loaded = rl.load(tmp_path, agent, grid={"gamma": [0.9, 0.5, 0.7], "rate": [0.01, 0.0]})
+    assert_same_sweep(loaded, runs)
+    with pytest.raises(rl.UsageError, match=r"holds the point rate=0\.01, gamma=0\.5"):
+        rl.load(tmp_path, agent, grid={**grid, "rate": [0, 0.02]})

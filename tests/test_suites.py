@@ -278,3 +278,32 @@ class TestJumanji:
     def test_an_env_first_made_inside_jit_works_outside(self):
         jax.eval_shape(lambda: rl.make_env("jumanji/Maze-v0").reset(KEY))
         assert rl.make_env("jumanji/Maze-v0").reset(KEY)[0]["action_mask"].any()
+
+
+@each_suite
+def test_a_suite_takes_keys_of_another_kind(suite):
+    env = short(suite)
+
+    def first_step(key):
+        action = env.task.actions.to_env(env.task.actions.example())
+        return env.step(key, env.reset(key)[1], action).reward
+
+    assert jax.eval_shape(first_step, jax.random.key(0, impl="rbg")).shape == ()
+
+
+@pytest.mark.suites
+@pytest.mark.xdist_group("playground")
+def test_playgrounds_action_repeat_is_applied():
+    once, twice = (rl.make_env("playground/CartpoleBalance", action_repeat=n) for n in (1, 2))
+    assert (once.task.max_steps, twice.task.max_steps) == (1000, 500)
+
+    def steps(env, count):
+        def step(state, _):
+            taken = env.simulator.transition(KEY, state, jnp.ones(1), env.params)
+            return taken.state, (taken.obs, taken.reward)
+
+        obs, rewards = jax.lax.scan(step, env.reset(KEY)[1], length=count)[1]
+        return obs[-1], rewards.sum()
+
+    for found, expected in zip(steps(twice, 1), steps(once, 2), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)

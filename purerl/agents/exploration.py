@@ -11,6 +11,7 @@ from jax import Array
 from purerl.distributions import Distribution, epsilon_greedy
 from purerl.errors import UsageError
 from purerl.experience import Clock
+from purerl.networks.layout import InEnvLayout
 from purerl.networks.model import Outputs
 from purerl.pytrees import Scalar, Tree, pytree, select
 from purerl.spaces import ActionSpace, Box, draw_noise, noise_from_normal, uniform_action
@@ -41,6 +42,8 @@ def given_policy(policy: Any) -> Behavior:
         task = out.model.task
         function = getattr(policy, "distribution", policy)
         distribution = jax.vmap(function)(task.observations.widen(out.obs))
+        if isinstance(distribution, InEnvLayout):
+            distribution = distribution.flat
         if not hasattr(distribution, "rescaled" if isinstance(task.actions, Box) else "logits"):
             raise UsageError(
                 "behavior_policy must return a distribution of purerl.distributions that fits "
@@ -48,8 +51,9 @@ def given_policy(policy: Any) -> Behavior:
             )
         if not isinstance(task.actions, Box):
             return task.actions.distribution(distribution.logits, out.mask)
-        center, scale = task.actions.center_and_scale
-        return distribution.rescaled(-center / scale, 1 / scale)
+        center, unit = task.actions.center_and_unit
+        flat = jax.tree.map(lambda x: x.reshape(len(x), -1), distribution)
+        return flat.rescaled(-center / unit, 1 / unit)
 
     return behavior
 

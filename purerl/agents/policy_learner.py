@@ -25,6 +25,9 @@ class AdaptivePenalty:
     start: Scalar
     desired_kl: Scalar | None
 
+    def weight(self, adapted: Array) -> Scalar:
+        return self.start if self.desired_kl is None else adapted
+
     def adapt(self, weight: Array, kl: Array) -> Array:
         if self.desired_kl is None:
             return weight
@@ -67,7 +70,8 @@ class PolicyGradient:
         )
         batch = _with_advantages(steps, context).as_samples().replace(policy=policy)
         if self.penalty is not None:
-            batch = batch.replace(kl_weight=jnp.full_like(batch.reward, learning.extra))
+            weight = self.penalty.weight(learning.extra)
+            batch = batch.replace(kl_weight=jnp.full_like(batch.reward, weight))
         if self.normalize_advantages and len(batch.reward) > 1:
             mean, variance = moments(batch.advantage, batch.weight)
             # The second term keeps equal advantages from becoming amplified rounding errors.
@@ -83,7 +87,7 @@ class PolicyGradient:
         if context.model.critic is not None:
             metrics["explained_variance"] = _explained_variance(batch)
         if self.penalty is not None:
-            metrics["kl_weight"] = learning.extra
+            metrics["kl_weight"] = jnp.asarray(self.penalty.weight(learning.extra))
             kl = batch.policy.kl(context.outputs(learning.params, batch).policy)
             kl = mean_over_devices(sample_mean(kl, batch.weight))
             learning = learning.replace(extra=self.penalty.adapt(learning.extra, kl))

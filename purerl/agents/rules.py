@@ -9,8 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
 from purerl.pytrees import as_real, is_traced
+
+MAX_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Real:
     def __call__(self, name: str, value: Any) -> Any:
         if not is_traced(value) and np.asarray(value).dtype.kind not in "iuf":
             hint = "; for a schedule, see learning_rate_decay and optimizer" * callable(value)
-            raise UsageError(f"{name} must be a number, got {value!r}{hint}")
+            raise UsageError(f"{name} must be a number, got {brief(value)}{hint}")
         if np.ndim(value):
             raise UsageError(f"{name} must be one number; use purerl.sweep or jax.vmap for several")
         if not is_traced(value) and not (
@@ -40,13 +42,16 @@ class Real:
 @dataclass(frozen=True)
 class Count:
     least: float = 1
+    most: float = math.inf
 
     def __call__(self, name: str, value: Any) -> int:
         number = _concrete(name, value)
         whole = isinstance(number, numbers.Real) and float(number).is_integer()
         if isinstance(number, bool) or not whole or number < self.least:
             floor = f" of at least {self.least}" if math.isfinite(self.least) else ""
-            raise UsageError(f"{name} must be a whole number{floor}, got {value!r}")
+            raise UsageError(f"{name} must be a whole number{floor}, got {brief(value)}")
+        if number > self.most:
+            raise UsageError(f"{name} must be at most {self.most:,}, got {brief(value)}")
         return int(number)
 
 
@@ -61,7 +66,7 @@ class Sizes:
 class Flag:
     def __call__(self, name: str, value: Any) -> bool:
         if _concrete(name, value) not in (True, False):
-            raise UsageError(f"{name} must be True or False, got {value!r}")
+            raise UsageError(f"{name} must be True or False, got {brief(value)}")
         return bool(value)
 
 

@@ -13,7 +13,7 @@ import optax
 from jax import Array
 
 from purerl.agents.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.networks.network import Architecture, as_torso
 from purerl.networks.torsos import ACTIVATIONS, Activation, Torso
 from purerl.pytrees import Scalar
@@ -175,5 +175,5 @@ def _own_value(name: str, example: Any, value: Any) -> Any:
     try:
         hash(value)
     except TypeError:
-        raise UsageError(f"{name} is static, so it must be hashable, got {value!r}") from None
+        raise UsageError(f"{name} is static, so it must be hashable, got {brief(value)}") from None
     return value

@@ -8,7 +8,7 @@ from purerl.cli.arguments import CONFIG_KEYS
 from purerl.errors import UsageError
 from purerl.experiments.config import Config, read_config
 from purerl.experiments.descriptions import is_own_code
-from purerl.experiments.grids import ENV, LOSS
+from purerl.experiments.grids import ENV
 from purerl.experiments.manifest import read_manifest
 from purerl.loop.evaluation import EPISODES
 
@@ -55,13 +55,13 @@ def saved_config(arguments: argparse.Namespace) -> Config:
 def _with_code(config: Config, arguments: argparse.Namespace) -> Config:
     """The config with the agent and environment that the command line names."""
     if arguments.agent and ":" in arguments.agent:  # it brings the parts that a file cannot
-        parts = tuple(name for name, value in config.items() if is_own_code(value))
-        terms = tuple(f"{name}." for name in parts if name.startswith((LOSS, "with_")))
-        config = {
-            name: value
-            for name, value in config.items()
-            if (name not in parts or name == "env") and not name.startswith(terms)
-        }
+        config = _without_agents_code(config, {})
+        if isinstance(config.get("points"), list):
+            points = config["points"]
+            config["points"] = [
+                _without_agents_code(x, config.get("arguments", {})) if isinstance(x, dict) else x
+                for x in points
+            ]
     if arguments.env and is_own_code(config.get("env")):
         unsettable = [
             k for k, x in config.items() if k.startswith(ENV) and (x is None or is_own_code(x))
@@ -69,3 +69,10 @@ def _with_code(config: Config, arguments: argparse.Namespace) -> Config:
         config = {name: value for name, value in config.items() if name not in unsettable}
     named = {"agent": arguments.agent, "env": arguments.env}
     return {**config, **{name: value for name, value in named.items() if value is not None}}
+
+
+def _without_agents_code(config: Config, arguments: Config) -> Config:
+    """With "arguments", which say that purerl wrote this, where a folder of 0.1.2 has none."""
+    code = [k for k, x in config.items() if is_own_code(x) and k != "env" and not k.startswith(ENV)]
+    kept = {name: value for name, value in config.items() if name not in code}
+    return {"arguments": arguments, **kept} if code else kept

@@ -8,10 +8,10 @@ from purerl.agents.rules import Count
 from purerl.cli import values
 from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
 from purerl.cli.names import named_env, own_object
-from purerl.errors import UsageError, resolve, unknown
-from purerl.experiments.config import Config
-from purerl.experiments.descriptions import build_agent, build_env, is_own_code
-from purerl.experiments.grids import ENV, LOSS, Label
+from purerl.errors import UsageError, brief, resolve, unknown
+from purerl.experiments.config import Config, dotted
+from purerl.experiments.descriptions import build_agent, build_env, describe_agent, is_own_code
+from purerl.experiments.grids import ENV, Label, arguments_of, is_term
 from purerl.experiments.job import Point
 from purerl.experiments.tuning import tuned_settings
 from purerl.loop.state import plan
@@ -26,6 +26,10 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
     for name in (label.keys() & set(_OTHER_NAMES)) - {"agent", "env", "steps"}:
         raise UsageError(f"{name} is for the whole sweep, and cannot vary; --seeds K gives K seeds")
     given = {**config, **label}
+    arguments = given.pop("arguments", None)
+    if not isinstance(arguments, dict | None):
+        raise UsageError(f"arguments must be a table, got {arguments!r}")
+    label = {k: x for k, x in {**label.get("arguments", {}), **label}.items() if k != "arguments"}
     for name in ("agent", "env"):
         if not isinstance(given.get(name), str):
             raise UsageError(f"name the {name}, as in `purerl train ppo CartPole-v1`")
@@ -34,6 +38,8 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
     agent, env = given["agent"], given["env"]
     if ":" in agent:
         given["agent"] = own_object(agent)
+        if arguments is not None:
+            given = _as_first_given(given, arguments)
     else:
         agent = resolve("agent", agent, AGENTS)
         given["agent"] = AGENTS[agent]
@@ -56,7 +62,19 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
 
 def _point(description: Config, label: Label) -> Point:
     agent, env = build_agent(description), build_env(description)
-    return Point(label, agent, env, plan(agent, env, description["steps"]))
+    values = {k: x for k, x in description.items() if k not in ("agent", "env")}
+    arguments = arguments_of(description["agent"], agent, values)
+    return Point(label, agent, env, plan(agent, env, description["steps"]), arguments)
+
+
+def _as_first_given(given: Config, arguments: Config) -> Config:
+    """A folder's config lists all of an agent. The user's code gets only what it got at first."""
+    maker = given["agent"]
+    if not isinstance(maker, Agent) and hasattr(maker, "__signature__"):
+        return given  # a factory takes every setting
+    arguments = {} if isinstance(maker, Agent) else arguments
+    made = dotted(describe_agent(build_agent({"agent": maker, **arguments})))
+    return arguments | {k: x for k, x in given.items() if made.get(k, ...) != x}
 
 
 def _steps(steps: Any) -> int | None:
@@ -79,14 +97,12 @@ def _fitting(tuned: Config, given: Config) -> Config:
 def _check_names(given: Config) -> None:
     agent = given["agent"]
     if not isinstance(agent, Agent) and not callable(agent):
-        raise UsageError(f"expected an agent, or a function that returns one, got {agent!r}")
+        raise UsageError(f"expected an agent, or a function that returns one, got {brief(agent)}")
     parameters = inspect.signature(agent.factory if isinstance(agent, Agent) else agent).parameters
     if any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
         return
     for name in given:
-        if name in (*parameters, "agent", "env", "steps") or name.startswith(
-            (ENV, LOSS, "with_advantage")
-        ):
+        if name in (*parameters, "agent", "env", "steps") or name.startswith(ENV) or is_term(name):
             continue
         others = [x for x, f in AGENTS.items() if name in inspect.signature(f).parameters]
         own_name = agent.name if isinstance(agent, Agent) else getattr(agent, "__name__", "agent")

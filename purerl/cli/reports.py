@@ -16,7 +16,6 @@ from purerl.experiments.descriptions import plain
 from purerl.experiments.files import replacing
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.text import cell, column, label_text, printable, score_text, text_table
-from purerl.loop import evaluate
 
 _MAX_LISTED = 10
 
@@ -40,60 +39,64 @@ def warn(message: str) -> None:
 
 def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_json: bool) -> None:
     """The end of training. A lone run comes as a sweep of one point and one seed."""
-    evaluated = "eval_return" in runs.evaluations
-    metric = "eval_return" if evaluated else "episode_return"
-    scores = np.where(runs.diverged, np.nan, runs.scores(metric))
+    scores = np.where(runs.diverged, np.nan, runs.scores())
+    way, others = runs.other_way()
     lines = runs.divergences()
     for line in lines[:_MAX_LISTED]:
         warn(line)
     if len(lines) > _MAX_LISTED:
         warn(f"{len(lines) - _MAX_LISTED} more runs diverged")
-    if evaluated and (runs.evaluations["eval_unfinished"] > 0).any():
-        longest = np.nanmax(runs.evaluations["eval_length"])
-        warn(f"some evaluation episodes never ended, and were stopped (mean length {longest:,.0f})")
-    swept = any(runs.points)
+    if cut_off := runs.cut_off.sum():
+        warn(f"{cut_off:,} evaluation episodes never ended, and count with their return so far")
+    swept, best = any(runs.points), _best(runs)
     if as_json:
-        scores = scores if evaluated else np.where(runs.diverged, np.nan, _evaluated_now(runs))
-        per_seed = {"eval_return": scores.astype(np.float32), "diverged": runs.diverged}
-        result = {
-            "title": runs.title,
-            "steps": runs.steps,
-            "seconds": round(seconds, 3),
-            "out": out,
-        }
-        result |= {
+        per_seed = {"eval_return": scores, f"eval_return_{way}": others}
+        per_seed = {k: x.astype(np.float32) for k, x in per_seed.items()}
+        result = {"title": runs.title, "steps": runs.steps, "seconds": round(seconds, 3)}
+        result |= {"out": out} | {
             k: [plain(list(y)) for y in x] if swept else plain(list(x[0]))
-            for k, x in per_seed.items()
+            for k, x in {**per_seed, "diverged": runs.diverged}.items()
         }
         if swept:
-            result |= {
-                "points": plain(runs.points),
-                "summary": runs.statistics(),
-                "best": plain(_best(runs)),
-            }
+            result |= {"points": plain(runs.points), "summary": runs.statistics()}
+            several = {"best": None, "best_by_env": plain(best)}
+            result |= several if len(best) > 1 else {"best": plain(*best.values())}
         print_json(result)
         return
     runs_text = f"{runs.finished.size} runs of " if runs.finished.size > 1 else ""
     print(f"{printable(runs.title)}: {runs_text}{runs.steps:,} steps in {seconds:.1f} s")
-    name = "evaluation return" if evaluated else "training return"
     if swept:
         over = f" over {runs.seeds} seeds, with 95% intervals" if runs.seeds > 1 else ""
-        print(f"{name}{over}:\n{text_table(runs.table())}")
-        if (best := _best(runs)) is not None:
-            print("best:", label_text(best))
+        table = runs.table()
+        if differ(scores, others):
+            means = [score_text(_mean(x)) for x in others]
+            table = [[*row, x] for row, x in zip(table, [f"mean, {way}", *means], strict=True)]
+        print(f"evaluation return{over}:\n{text_table(table)}")
+        for env, point in best.items():
+            if point is not None and len(best) == 1:
+                print("best:", label_text(point))
+            elif point is not None and len(runs.tasks[env]) > 1:
+                others_of = {name: x for name, x in point.items() if name != "env"}
+                print(f"best on {printable(str(env))}:", label_text(others_of))
     else:
-        print(scores_text(name, scores[0], runs.statistics()[0]))
+        print(scores_text("evaluation return", scores[0], runs.statistics()[0]))
+        if differ(scores, others):
+            print(other_way_text(way, others[0]))
     if out is not None:
-        print(f"saved in {out}" + "".join(f"\n  {path}" for path in files))
+        print(f"saved in {out}" + "".join(f"\n  {Path(out) / path.name}" for path in files))
 
 
-def _evaluated_now(runs: Sweep) -> np.ndarray:
-    """For a folder that was begun in Python, with no evaluation."""
-    scores = np.empty(runs.finished.shape)
-    for index in np.ndindex(scores.shape):
-        run = runs.run(*index)
-        scores[index] = evaluate(jax.random.key(0), run.policy, run.env).returns.mean()
-    return scores
+def differ(scores: np.ndarray, others: np.ndarray) -> bool:
+    """As they would be printed."""
+    return [*map(score_text, scores.flat)] != [*map(score_text, others.flat)]
+
+
+def other_way_text(way: str, scores: np.ndarray) -> str:
+    return f"with {way} actions: {'mean ' * (len(scores) > 1)}{score_text(_mean(scores))}"
+
+
+def _mean(scores: np.ndarray) -> float:
+    return math.nan if np.isnan(scores).all() else float(np.nanmean(scores))
 
 
 def scores_text(name: str, scores: np.ndarray, statistics: dict[str, Any]) -> str:
@@ -108,18 +111,23 @@ def scores_text(name: str, scores: np.ndarray, statistics: dict[str, Any]) -> st
     return f"{name}: median {median}, mean {mean} (95% interval {low} to {high})\nby seed: {listed}"
 
 
-def _best(runs: Sweep) -> dict[str, Any] | None:
-    return runs.best() if any(not math.isnan(x["iqm"]) for x in runs.statistics()) else None
+def _best(runs: Sweep) -> dict[Any, dict[str, Any] | None]:
+    """Of each environment, where any of its points has a score."""
+    rows = runs.statistics()
+    return {
+        env: None if all(math.isnan(rows[i]["iqm"]) for i in points) else runs.best(env=str(env))
+        for env, points in runs.tasks.items()
+    }
 
 
 def save_summary(runs: Sweep, folder: Path) -> list[Path]:
-    """The table and the plot of a finished sweep, unless they are there already."""
+    """The table and the plot of a finished sweep, each unless it is there already."""
     table, picture = folder / "summary.csv", folder / "plot.png"
-    if jax.process_index() == 0 and not (table.exists() and picture.exists()):
+    if jax.process_index() == 0 and not picture.exists():
+        runs.plot(picture)
+    if jax.process_index() == 0 and not table.exists():
         names = list(dict.fromkeys(name for point in runs.points for name in point))
         rows = runs.statistics()
-        with replacing(picture) as partial:
-            runs.plot().savefig(partial, format="png", dpi=120)
         with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(map(cell, ["point", *(column(x, rows[0]) for x in names), *rows[0]]))

@@ -2,10 +2,10 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -59,6 +59,7 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
         given.pop("checkpoint_every", None)  # from the config of a run that had a folder
     callback = WandB(arguments.wandb) if arguments.wandb else None
     options = Options.of(**given, out=out, progress=arguments.progress, callback=callback)
+    options = dataclasses.replace(options, both_ways=True)
 
     _use_cpu_cores(len(labels) * (seeds or 1), options.devices)
     enable_compile_cache()
@@ -66,7 +67,8 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
     with contextlib.redirect_stdout(sys.stderr):
         points = [point_from(config, label, use_tuned) for label in labels]
         result = run_points(key_of(randomness), points, seeds, options)
-        files = reports.save_summary(result, Path(out).expanduser()) if out and seeds else []
+        files = reports.save_summary(result, result.folder) if result.folder and seeds else []
+    out = out if result.folder == options.out else str(result.folder)
     if jax.process_index() == 0:
         reports.report(result, time.perf_counter() - started, out, files, arguments.json)
 

@@ -35,24 +35,34 @@ def evaluate(arguments: argparse.Namespace) -> None:
         label, seeds = result.points[point], np.flatnonzero(result.steps_by_run[point]).tolist()
         runs = (result.run(point, seed) for seed in seeds)
     scores: list[np.float32] = []
-    steps = []
+    others, steps = [], []
     for run in runs:
-        policy = run.best_policy if arguments.best else run.policy
-        found = evaluate_policy(key, policy, run.env, arguments.episodes, not arguments.sample)
-        if not found.finished.all():
+        policy = run.policy
+        if arguments.best and not (
+            run.diverged and np.isnan(run.evaluated.get("eval_return", 0)).all()
+        ):
+            policy = run.best_policy
+        found, other = (
+            evaluate_policy(key, policy, run.env, arguments.episodes, greedy)
+            for greedy in (not arguments.sample, arguments.sample)
+        )
+        if cut_off := int((~found.finished).sum()):
             reports.warn(
-                f"some episodes never ended, and were stopped at {found.lengths.max():,} steps"
+                f"{cut_off} episodes never ended, and were stopped at {found.lengths.max():,} steps"
             )
-        if lost := bool(run.diverged) and not arguments.best:
+        if policy.diverged:
             reports.warn(printable(f"run {len(scores)} {run.divergence}, so it has no score"))
-        scores.append(np.float32(np.nan if lost else np.mean(found.returns)))
+        scores.append(np.float32(np.mean(found.returns)))
+        others.append(np.float32(np.mean(other.returns)))
         steps.append(run.steps)
+    way = "greedy" if arguments.sample else "sampled"
     if not scores:
         raise UsageError("that point has no checkpoint yet")
     if arguments.json:
         seconds = round(time.perf_counter() - started, 3)
         found_at = {"steps": min(steps), "seconds": seconds, "point": plain(label)}
-        reports.print_json({**found_at, "eval_return": plain(scores)})
+        both = {"eval_return": plain(scores), f"eval_return_{way}": plain(others)}
+        reports.print_json({**found_at, **both})
         return
     title = ", ".join(
         filter(None, [printable(f"{run.agent.name} on {run.env.name}"), label_text(label)])
@@ -60,6 +70,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
     print(f"{title}, after {min(steps):,} steps")
     known = np.array(scores)
     print(reports.scores_text("evaluation return", known, summarize(known[~np.isnan(known)])))
+    if reports.differ(known, np.array(others)):
+        print(reports.other_way_text(way, np.array(others)))
 
 
 def plot(arguments: argparse.Namespace) -> None:
@@ -116,5 +128,7 @@ def _load(arguments: argparse.Namespace) -> Any:
 def _point(runs: Sweep, arguments: argparse.Namespace) -> int:
     if arguments.point is not None or len(runs.points) == 1:
         return runs.index(arguments.point or 0)
+    if len(runs.tasks) > 1:
+        raise UsageError(f"{arguments.folder} holds several environments, so choose a --point")
     best = runs.best()
     return next(i for i, point in enumerate(runs.points) if point is best)

@@ -9,6 +9,7 @@ from jax import Array
 
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
+from purerl.own_code import up_to_date
 from purerl.pytrees import Tree, pytree, size_in_bytes, static, strongly_typed
 from purerl.spaces import Task
 
@@ -99,11 +100,20 @@ class Env:
     def name(self) -> str:
         return self.simulator.name
 
+    @up_to_date
     @explained()
     def reset(self, key: Array) -> tuple[Tree, Tree]:
         """The first observation and state of an episode."""
-        return strongly_typed(self.simulator.reset(key, self.params))
+        obs, state = strongly_typed(self.simulator.reset(key, self.params))
+        now, then = (_types(x) for x in (obs, self.task.observations.map(lambda field: field)))
+        if now != then:
+            raise UsageError(
+                f"the observation of {self.name} was {_listed(then)} when the environment was "
+                f"made, and is now {_listed(now)}; make the environment again"
+            )
+        return obs, state
 
+    @up_to_date
     def step(self, key: Array, state: Tree, action: Tree) -> Outcome:
         """Take an action that is in the environment's own units."""
         return self.step_with(self.draw(key), state, action)
@@ -136,14 +146,18 @@ def is_small(tree: Tree) -> bool:
     return size_in_bytes(tree) <= 2048
 
 
+def _types(tree: Tree) -> dict[str, str]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+
+def _listed(types: Mapping[str, str]) -> str:
+    return ", ".join(f"{path} {kind}".strip() for path, kind in types.items())
+
+
 def check_unchanged(name: str, after_reset: Tree, after_step: Tree) -> None:
     """Raise unless a step keeps the layout, shapes and dtypes, as a compiled loop needs."""
-
-    def types(tree: Tree) -> dict[str, str]:
-        leaves = jax.tree.leaves_with_path(tree)
-        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
-
-    before, after = types(after_reset), types(after_step)
+    before, after = _types(after_reset), _types(after_step)
     for field in {**before, **after}:
         if before.get(field) != after.get(field):
             raise UsageError(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from purerl.envs.parameters import LIMIT
 from purerl.envs.restarts import restart_if
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
+from purerl.own_code import edition
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Task
 
@@ -47,6 +48,7 @@ class Episodic:
     draws_resets: bool
     truncates_only_at_limit: bool
     declared: Any = dataclasses.field(compare=False)
+    wraps: ClassVar[bool] = False  # whether its dynamics are another simulator's steps
 
     @property
     def name(self) -> str:
@@ -89,7 +91,12 @@ class Episodic:
         return step.then(*restart_if(step.ended, self.reset, (start, params), reached))
 
     def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:
-        step = _step(self.dynamics.step(key, state.inner, action, params))
+        step = _step(result := self.dynamics.step(key, state.inner, action, params))
+        if self.truncates_only_at_limit and len(result) == 5 and not self.wraps:
+            raise UsageError(
+                f"the step of {self.name} did not return `truncated` when the environment was "
+                "made, and now does; make the environment again"
+            )
         time = state.time + 1
         late = self.max_steps is not None and time >= self.max_steps
         return step._replace(state=Timed(time, step.state), truncated=step.truncated | late)
@@ -121,7 +128,8 @@ def from_dynamics(
     """`env_from_functions`, for functions that are the methods of one object."""
     space, params = declared.action_space(actions), parameters.typed(params)
     max_steps = None if max_steps is None else parameters.whole_limit(max_steps)
-    obs, state, may_truncate = _first_step.eval_shape(dynamics, space, params)
+    with edition(params, dynamics):
+        obs, state, may_truncate = _first_step.eval_shape(dynamics, space, params)
     task = Task(space, declared.observations(obs, observations, binary=False), max_steps)
     task.check()
     small = is_small((obs, state))

@@ -7,24 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from purerl.collector import paused_collector
-from purerl.envs import parameters
+from purerl.envs import own_steps, parameters
 from purerl.envs.declared import action_space, observations
-from purerl.envs.deferred import deferring
 from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
+from purerl.envs.gymnax_import import Environment, gymnax
 from purerl.envs.parameters import LIMIT
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
+from purerl.own_code import edition, never_edited
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
-
-# gymnax imports these two only to render.
-with paused_collector(), deferring("matplotlib.pyplot", "seaborn"):
-    import gymnax
-    from gymnax.environments.environment import Environment
 
 # These observe the time and have no other ending, so the limit is part of the task.
 _LIMIT_IS_THE_END = {
@@ -42,7 +36,7 @@ class Gymnax:
     max_steps: float | None
     observations: Observations
     draws_resets: bool
-    stale_final_obs: bool = False  # a wrapper changes `obs`, and not the final observation
+    corrects_final_obs: bool = False  # its own `step` may change `obs`, and not the final one
 
     @property
     def name(self) -> str:
@@ -96,24 +90,8 @@ class Gymnax:
         return Transition.of(obs, state, reward, terminated, self.env.is_truncated(state, params))
 
     def _own_step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
-        params = self.with_limit(params)
-        outcome = _outcome(self.env.step(key, state, action, params))
-        if not self.stale_final_obs:
-            return outcome
-        # With a later limit, the same step shows where a truncated one led, through the wrapper.
-        later = _set_limit(params, self.max_steps and self.max_steps + 1)
-        uncut = self.env.step(key, state, action, later)[0]
-        cut = jnp.reshape(outcome.truncated, ()).astype(bool)
-        return outcome._replace(final_obs=select(cut, uncut, outcome.obs))
-
-
-def _outcome(result: tuple[Any, ...]) -> Outcome:
-    if len(result) != 6 or "final_observation" not in result[5]:
-        raise UsageError(
-            "the environment's step must return (obs, state, reward, terminated, truncated, info) "
-            'with info["final_observation"], as in gymnax 1.1'
-        )
-    return Outcome._make((*result[:5], result[5]["final_observation"]))
+        step = own_steps.corrected_step if self.corrects_final_obs else own_steps.step
+        return step(self.env, key, state, action, self.with_limit(params))
 
 
 def ids() -> list[str]:
@@ -124,7 +102,7 @@ def ids() -> list[str]:
 def by_id(env_id: str) -> Any:
     """One instance for each id: gymnax environments compare by identity."""
     with jax.ensure_compile_time_eval():
-        return gymnax.make(env_id)[0]
+        return never_edited(gymnax.make(env_id)[0])
 
 
 @explained()
@@ -141,12 +119,13 @@ def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
         actions = action_space(env.action_space(params))
         declared = _declared_observations(env, params)
         params = parameters.typed(_set_limit(params, None))
-    obs, state = _start.eval_shape(env, limit, params)
+    with edition(params, env, hurried=True):
+        obs, state = _start.eval_shape(env, limit, params)
+        corrects = not _steps_plainly(env) and own_steps.needs_correction(env)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)
     draws_resets = _steps_plainly(env) and is_small(state)
-    stale = not (_steps_plainly(env) or _is_built_in(env)) and _has_stale_final_obs(env)
-    simulator = Gymnax(env, limit, seen, draws_resets, stale)
+    simulator = Gymnax(env, limit, seen, draws_resets, corrects)
     task = Task(actions, seen, max_steps)
     task.check()
     return Env(params, task, simulator, simulator.name in _LIMIT_IS_THE_END)
@@ -155,29 +134,6 @@ def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
 @functools.partial(jax.jit, static_argnums=(0, 1))  # traced once, however often it is adapted
 def _start(env: Any, limit: float | None, params: Tree) -> tuple[Tree, Tree]:
     return env.reset(jax.random.key(0), _set_limit(params, limit))
-
-
-@functools.lru_cache(maxsize=64)
-def _has_stale_final_obs(env: Any) -> bool:
-    """Whether the final observation differs from `obs` in a step that ends no episode."""
-
-    @jax.jit
-    def differs() -> Array:
-        key = jax.random.key(0)
-        state = env.reset(key, params)[1]
-        step = _outcome(env.step(key, state, actions.to_env(actions.example()), params))
-        if jax.tree.map(jnp.shape, step.obs) != jax.tree.map(jnp.shape, step.final_obs):
-            return jnp.array(True)
-        same = jax.tree.map(
-            functools.partial(jnp.array_equal, equal_nan=True), step.obs, step.final_obs
-        )
-        ended = jnp.logical_or(step.terminated, step.truncated).any()
-        return ~ended & ~jnp.array(jax.tree.leaves(same)).all()
-
-    with jax.core.eval_context():  # also inside a user's jit
-        params = env.default_params
-        actions = action_space(env.action_space(params))
-        return bool(differs())
 
 
 def _steps_plainly(env: Any) -> bool:

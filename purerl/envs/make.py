@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from purerl.envs.env import Env
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
 
 EnvLike = Any
 """An id, a gymnax environment, the pair that `gymnax.make` returns, or an `Env`."""
@@ -49,7 +49,7 @@ def _from_gymnax(env: Any, fields: dict[str, Any]) -> Env:
     if isinstance(instance, type) or not hasattr(instance, "default_params"):
         raise UsageError(
             "an environment is an id or a gymnax instance, or comes from env_from_functions; "
-            f"got {env!r}"
+            f"got {brief(env)}"
         )
     return gymnax.adapt(instance, params, fields)
 

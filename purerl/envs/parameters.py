@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.errors import UsageError, unknown
-from purerl.pytrees import Tree, as_real, is_traced, strongly_typed
+from purerl.errors import UsageError, brief, unknown
+from purerl.pytrees import Tree, as_real, by_path, is_traced, path_name, strongly_typed
 
 LIMIT = "max_steps_in_episode"
 
@@ -27,8 +27,7 @@ def by_name(params: Tree) -> dict[str, Any]:
 def changed(params: Tree, fields: Mapping[str, Any]) -> Tree:
     """A copy with new values. A path, such as "outer/inner", names a number further down."""
     own = by_name(params)
-    leaves = {path_name(path): x for path, x in jax.tree.leaves_with_path(params)}
-    known = {**leaves, **own}
+    known = {**by_path(params), **own}
     for name in fields.keys() - known.keys():
         raise unknown("environment parameter", name, map(str, {**known, LIMIT: None}))
     new = {name: _like(known[name], name, value) for name, value in fields.items()}
@@ -38,16 +37,15 @@ def changed(params: Tree, fields: Mapping[str, Any]) -> Tree:
     return _replaced(params, **new) if new else params
 
 
-def path_name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
-
-
 def _replaced(params: Tree, /, **fields: Any) -> Tree:
-    if isinstance(params, Mapping):
-        return {**params, **fields}
+    """A copy of the same type. Some dataclasses, such as Chex's, are mappings too."""
+    if dataclasses.is_dataclass(params):
+        return dataclasses.replace(params, **fields)  # type: ignore[type-var]
     if hasattr(params, "_replace"):
         return params._replace(**fields)
-    return dataclasses.replace(params, **fields)
+    return jax.tree.map_with_path(
+        lambda path, x: fields.get(path_name(path), x), params, is_leaf=lambda x: x is not params
+    )
 
 
 def _like(default: Any, name: str, value: Any) -> Any:
@@ -56,6 +54,7 @@ def _like(default: Any, name: str, value: Any) -> Any:
         return whole_limit(value)
     if not isinstance(default, int | float | np.generic | np.ndarray | Array):
         return value
+    value = jnp.asarray(value) if any(map(is_traced, jax.tree.leaves(value))) else value
     if np.ndim(value) and not np.ndim(default):
         raise UsageError(
             f"environment parameter {name} must be one number; "
@@ -66,7 +65,7 @@ def _like(default: Any, name: str, value: Any) -> Any:
         return value.astype(jnp.promote_types(dtype, value.dtype))
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" or np.isnan(array).any():
-        raise UsageError(f"environment parameter {name} must be a number, got {value!r}")
+        raise UsageError(f"environment parameter {name} must be a number, got {brief(value)}")
     # An integer default need not mean a count: `reward: float = 1` is common.
     exact = dtype.kind == "f" or (array.astype(dtype) == array).all()
     return array.astype(dtype if exact else np.float32)[()]
@@ -77,7 +76,7 @@ def whole_number(name: str, value: Any) -> int:
         raise UsageError(f"{name} is static and cannot be traced or vmapped; use purerl.sweep")
     number = np.asarray(value).dtype.kind in "iuf" and not np.ndim(value)
     if not (number and 1 <= value < 2**31 and value == int(value)):
-        raise UsageError(f"{name} must be a whole number from 1 to 2^31 - 1, got {value!r}")
+        raise UsageError(f"{name} must be a whole number from 1 to 2^31 - 1, got {brief(value)}")
     return int(value)
 
 
@@ -92,7 +91,7 @@ def typed(params: Tree) -> Tree:
         if not isinstance(leaf, int | float | np.generic | np.ndarray | Array):
             raise UsageError(
                 f"params{jax.tree_util.keystr(path)} is traced, so it must be a number or an "
-                f"array, got {leaf!r}; keep it in the environment's code"
+                f"array, got {brief(leaf)}; keep it in the environment's code"
             )
         dtype = jnp.result_type(leaf)
         if jnp.issubdtype(dtype, jnp.floating):

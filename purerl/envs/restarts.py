@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import Tree, merge_axes, repeat, split_axis
+from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis
 
 _GROUPS = 16  # a step in which all episodes end takes this many rounds
 
@@ -19,7 +19,20 @@ _GROUPS = 16  # a step in which all episodes end takes this many rounds
 @functools.partial(jax.jit, static_argnums=1)
 def restart_if(ended: Array, reset: Callable[..., Tree], args: Tree, current: Tree) -> Tree:
     """`reset(*args) if ended else current`. All that `vmap` may batch must come in `args`."""
+    restart = jax.custom_jvp(functools.partial(_restart_few, reset))
 
+    @restart.defjvp
+    def as_a_select(primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+        # A loop of unknown length has no gradient.
+        def plain(args: Tree, current: Tree) -> Tree:
+            return select(primals[0], reset(*args), current)
+
+        return jax.jvp(plain, primals[1:], tangents[1:])
+
+    return restart(ended, args, current)
+
+
+def _restart_few(reset: Callable[..., Tree], ended: Array, args: Tree, current: Tree) -> Tree:
     @jax.custom_batching.custom_vmap
     def restart_rows(ended: Array, args: Tree, current: Tree) -> Tree:
         count = len(ended)

@@ -16,18 +16,22 @@ from purerl.envs.env import Env, Simulator, Transition, is_small
 from purerl.envs.functions import Episodic
 from purerl.envs.make import EnvLike, make_env
 from purerl.envs.parameters import LIMIT, whole_number
-from purerl.errors import UsageError
-from purerl.pytrees import Tree, select
-from purerl.spaces import MASK_KEY, Field, Observations, Task
+from purerl.errors import UsageError, brief
+from purerl.own_code import edition
+from purerl.pytrees import Tree, is_traced, select
+from purerl.spaces import MASK_KEY, Field, Observations, Task, check_channels
 
 
-def frame_stack(env: EnvLike, frames: int) -> Env:
+def frame_stack(env: EnvLike, frames: int, channels_first: bool | None = None) -> Env:
     """Observe the last `frames` observations, oldest first. An episode's first one fills them all.
 
     Vectors and images are joined along their last axis, and scalars and matrices gain one.
-    An action mask is not stacked.
+    With `channels_first`, that is the first axis. An action mask is not stacked.
     """
-    return _FrameStack.around(make_env(env), frames=whole_number("frames", frames))
+    env, frames = make_env(env), whole_number("frames", frames)
+    for field in env.task.observations.fields:
+        check_channels("frame_stack", field.shape, channels_first)
+    return _FrameStack.around(env, frames=frames, axis=0 if channels_first else -1)
 
 
 def action_repeat(env: EnvLike, times: int) -> Env:
@@ -39,10 +43,12 @@ def action_repeat(env: EnvLike, times: int) -> Env:
 
 
 def time_limit(env: EnvLike, steps: int) -> Env:
-    """Truncate each episode after `steps` steps, unless it has ended sooner."""
+    """Truncate each episode after `steps` steps, in place of any limit that it has."""
     env, steps = make_env(env), whole_number("steps", steps)
-    if steps >= (env.task.max_steps or math.inf):
+    if steps == env.task.max_steps:
         return env
+    if steps > (env.task.max_steps or math.inf):
+        return make_env(env, max_steps_in_episode=steps)
     # A cut before the task's own end is never that end.
     return _Wrapper.around(make_env(env, time_limit_terminates=False), steps)
 
@@ -71,7 +77,8 @@ class _Wrapper:
         wrapper = cls(env.simulator, env.task.observations, env.task.max_steps, **settings)
         if limit is None and env.task.max_steps is not None:
             limit = math.ceil(env.task.max_steps / wrapper.inner_steps)
-        small = is_small(jax.eval_shape(lambda: wrapper.reset(jax.random.key(0), env.params)))
+        with edition(env, *settings.values()):
+            small = is_small(jax.eval_shape(lambda: wrapper.reset(jax.random.key(0), env.params)))
         simulator = _Wrapped(wrapper, limit, small, env.simulator.truncates_only_at_limit, None)
         task = Task(env.task.actions, wrapper.observations, limit)
         return dataclasses.replace(env, task=task, simulator=simulator)
@@ -103,6 +110,7 @@ class _Wrapper:
 @dataclass(frozen=True)
 class _Wrapped(Episodic):
     dynamics: _Wrapper
+    wraps = True
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -127,39 +135,45 @@ class _Wrapped(Episodic):
 @dataclass(frozen=True)
 class _FrameStack(_Wrapper):
     frames: int
+    axis: int
     kind = "frame_stack"
 
     @property
     def observations(self) -> Observations:
         def stacked(field: Field) -> Field:
-            *leading, width = _frame_shape(field.shape)
-            return dataclasses.replace(field, shape=(*leading, width * self.frames))
+            shape = list(self._frame_shape(field.shape))
+            shape[self.axis] *= self.frames
+            return dataclasses.replace(field, shape=tuple(shape))
 
         inner = self.inner_observations
         fields = _map_but_mask(stacked, inner.map(lambda field: field))
         return Observations(inner.structure, tuple(jax.tree.leaves(fields)))
 
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
+        def fill(x: Array) -> Array:
+            return jnp.concatenate([self._frame(x)] * self.frames, self.axis)
+
         obs, state = super().reset(key, params)
-        stack = _map_but_mask(lambda x: jnp.tile(_frame(x), self.frames), obs)
+        stack = _map_but_mask(fill, obs)
         return stack, (stack, state)
 
     def step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
         def push(new: Array, stack: Array) -> Array:
-            frame = _frame(new)
-            return jnp.concatenate([stack[..., frame.shape[-1] :], frame], -1)
+            frame = self._frame(new)
+            kept = jax.lax.slice_in_dim(stack, frame.shape[self.axis], None, axis=self.axis)
+            return jnp.concatenate([kept, frame], self.axis)
 
         step = super().step(key, state[1], action, params)
         stack = _map_but_mask(push, step.obs, state[0])
         return step._replace(obs=stack, state=(stack, step.state))
 
+    def _frame_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) not in (0, 2):
+            return shape
+        return (1, *shape) if self.axis == 0 else (*shape, 1)
 
-def _frame_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape, 1) if len(shape) in (0, 2) else shape
-
-
-def _frame(x: Array) -> Array:
-    return jnp.reshape(x, _frame_shape(jnp.shape(x)))
+    def _frame(self, x: Array) -> Array:
+        return jnp.reshape(x, self._frame_shape(jnp.shape(x)))
 
 
 def _map_but_mask(function: Callable[..., Any], obs: Tree, *others: Tree) -> Tree:
@@ -227,9 +241,11 @@ class _Between:
 
 
 def _as_draw(name: str, values: Any) -> Callable[[Array], Any]:
+    if any(map(is_traced, jax.tree.leaves(values))):
+        raise UsageError(f"the range of {name} is static, so it cannot be traced or vmapped")
     if callable(values):
         return values
     pair = np.shape(values) == (2,) and np.asarray(values).dtype.kind in "iuf"
     if not (pair and -math.inf < values[0] <= values[1] < math.inf):
-        raise UsageError(f"{name} needs a range (low, high) or a function, got {values!r}")
+        raise UsageError(f"{name} needs a range (low, high) or a function, got {brief(values)}")
     return _Between(*map(float, values))

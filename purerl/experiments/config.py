@@ -17,7 +17,7 @@ Config = dict[str, Any]
 
 _NONE = "none"  # TOML has no null
 _TABLES = {"env_params": "env.", "losses": "loss.", "settings": ""}
-_FIRST = ("agent", "env", "steps")
+_FIRST = ("agent", "env", "steps", "arguments")
 
 
 def to_toml(call: Config, shared: Config, points: list[Config] | None) -> str:
@@ -43,25 +43,25 @@ def read_config(path: str | Path) -> Config:
     config: Config = {}
     for name, value in _replaced(document, _NONE, None).items():
         if name in _TABLES and isinstance(value, dict):
-            entries = {_TABLES[name] + key: x for key, x in _dotted(value).items()}
+            entries = {_TABLES[name] + key: x for key, x in dotted(value).items()}
         elif name == "grid" and isinstance(value, dict):
-            entries = {name: _dotted(value)}
+            entries = {name: dotted(value)}
         elif name == "points" and isinstance(value, list):
-            entries = {name: [_dotted(x) if isinstance(x, dict) else x for x in value]}
+            entries = {name: [dotted(x) if isinstance(x, dict) else x for x in value]}
         else:
-            entries = _dotted({name: value}) if name == "loss" else {name: value}
+            entries = dotted({name: value}) if name == "loss" else {name: value}
         for key in entries.keys() & config.keys():
             raise UsageError(f"the config {path} sets {key} twice")
         config.update(entries)
     return config
 
 
-def _dotted(table: Mapping[str, Any]) -> Config:
-    """TOML reads `env.gravity = 5` as a table. Only a torso is meant as one."""
+def dotted(table: Mapping[str, Any]) -> Config:
+    """TOML reads `env.gravity = 5` as a table. Only a torso and arguments are meant as one."""
     flat = {}
     for name, value in table.items():
-        if isinstance(value, dict) and value and name != "torso":
-            flat.update({f"{name}.{key}": x for key, x in _dotted(value).items()})
+        if isinstance(value, dict) and value and name not in ("torso", "arguments"):
+            flat.update({f"{name}.{key}": x for key, x in dotted(value).items()})
         else:
             flat[name] = value
     return flat

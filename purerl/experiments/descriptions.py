@@ -15,12 +15,13 @@ import optax
 
 from purerl import networks
 from purerl.agents import AGENTS, Agent
-from purerl.agents.rules import Count, Sizes
+from purerl.agents.rules import Count, Flag, Sizes
 from purerl.agents.settings import describe as describe_setting
 from purerl.envs import Env, make_env
 from purerl.errors import UsageError, resolve
+from purerl.experiments.config import dotted
 from purerl.experiments.fingerprints import array_digest, env_digest
-from purerl.experiments.grids import ENV, LOSS, agent_at, env_at
+from purerl.experiments.grids import ADVANTAGE, ENV, LOSS, agent_at, env_at, is_term, settings_in
 from purerl.experiments.job import Point
 from purerl.experiments.records import flatten
 from purerl.networks.torsos import ACTIVATIONS, Recurrent
@@ -41,24 +42,46 @@ def title(points: Sequence[Point]) -> str:
 def describe(point: Point) -> Description:
     agent = point.agent
     built_in = AGENTS.get(agent.name) is agent.factory
-    described = {
+    return {
         "agent": agent.name if built_in else own_code(agent.name),
         **describe_env(point.env),
         "steps": point.budget.steps,
-        **{name: plain(value) for name, value in agent.settings.items()},
+        **describe_agent(agent),
     }
-    for name, change in agent.changed_losses.items():
-        described.update(_describe_term(LOSS + name, change))
+
+
+def describe_agent(agent: Agent) -> Description:
+    """Its settings, and the changes to its terms."""
+    described = {name: plain(value) for name, value in agent.settings.items()}
+    if agent.changed_losses:
+        usual = dataclasses.replace(agent, changed_losses={}).losses
+        for name, change in agent.changed_losses.items():
+            described.update(_describe_term(LOSS + name, change, usual.get(name)))
     if agent.changed_advantage is not None:
-        described.update(_describe_term("with_advantage", agent.changed_advantage))
+        described.update(_describe_term(ADVANTAGE, agent.changed_advantage, None))
     return described
 
 
-def _describe_term(key: str, change: Any) -> Description:
+def _describe_term(key: str, change: Any, usual: Term | None) -> Description:
     if not isinstance(change, Term):
         return {key: plain(change)}
-    parts = {**change.coefficients, "weight": change.weight, "on": change.on}
-    return {key: own_code(change.function), **{f"{key}.{k}": plain(x) for k, x in parts.items()}}
+    numbers = {
+        f"{key}.{k}": plain(x) for k, x in {**change.coefficients, "weight": change.weight}.items()
+    }
+    if usual is not None and _code_of(usual) == _code_of(change):
+        return numbers
+    return {key: own_code(change.function), **numbers, f"{key}.on": change.on}
+
+
+def _code_of(term: Term) -> tuple[Any, ...]:
+    return term.function, term.on, term.coefficients.keys()
+
+
+def with_terms(agent: Agent, description: Description) -> Agent:
+    """The agent with the description's weights and coefficients."""
+    now = dotted(describe_agent(agent))
+    wanted = dotted({k: x for k, x in description.items() if is_term(k) and not is_own_code(x)})
+    return agent_at({k: from_plain(k, x) for k, x in wanted.items() if now.get(k, ...) != x}, agent)
 
 
 def describe_env(env: Env) -> Description:
@@ -141,7 +164,10 @@ def _plain_torso(torso: Any) -> dict[str, Any] | None:
     if type(torso) in (networks.MLP, networks.CNN):
         names = [f.name for f in dataclasses.fields(torso) if f.name not in ("parent", "name")]
         fields = {name: plain(getattr(torso, name)) for name in names}
-        described = {"type": type(torso).__name__, **fields}
+        described = {
+            "type": type(torso).__name__,
+            **{k: x for k, x in fields.items() if x is not None},
+        }
         return None if any(map(is_own_code, fields.values())) else described
     if isinstance(torso, Recurrent) and (encoder := _plain_torso(torso.encoder)):
         size = getattr(torso.cell, "features", 0)
@@ -172,6 +198,7 @@ def _torso_field(name: str, value: Any) -> Any:
         "size": Count(),
         "kernel_size": Count(),
         "stride": Count(),
+        "channels_first": Flag(),
     }
     return (rules.get(name) or describe_setting(name, value).rule)(name, value)
 
@@ -201,8 +228,12 @@ def build_agent(description: Description) -> Agent:
     agent = description["agent"]
     if isinstance(agent, str):
         agent = AGENTS[resolve("agent", agent, AGENTS)]
-    settings = {k: from_plain(k, x) for k, x in description.items() if k not in ("agent", "env")}
-    return agent_at(settings, agent)
+    settings = {
+        k: from_plain(k, x)
+        for k, x in settings_in(description).items()
+        if k not in ("agent", "env")
+    }
+    return with_terms(agent_at(settings, agent), description)
 
 
 def build_env(description: Description) -> Env:

@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
-from purerl.backends import ENV_AXIS
-from purerl.errors import UsageError
+from purerl.backends import ENV_AXIS, default_device, present_devices
+from purerl.errors import UsageError, brief
 from purerl.experiments.records import REPLAY, path_name
 from purerl.pytrees import Tree
 
@@ -22,9 +22,9 @@ Devices = tuple[Any, ...]
 
 def choose_devices(wanted: Any, lone_run: bool) -> Devices:
     """By default a sweep takes all devices, and a lone run takes one."""
-    present = jax.devices()
+    present = present_devices()
     if wanted is None and lone_run:
-        return (jax.config.jax_default_device or jax.local_devices()[0],)  # type: ignore[attr-defined]
+        return (default_device(),)
     if wanted is None or wanted == "all":
         wanted = present
     elif isinstance(wanted, numbers.Integral) and 1 <= int(wanted) <= len(present):
@@ -32,7 +32,7 @@ def choose_devices(wanted: Any, lone_run: bool) -> Devices:
     if not (wanted and isinstance(wanted, Sequence) and isinstance(wanted[0], jax.Device)):
         raise UsageError(
             f'devices must be "all", a list of devices or a count up to {len(present)}, '
-            f"got {wanted!r}"
+            f"got {brief(wanted)}"
         )
     hosts = {device.process_index for device in wanted}
     if hosts != {jax.process_index()} and len(hosts) != jax.process_count():

@@ -1,10 +1,12 @@
 """The host's loop: waves of runs, advanced in chunks, with logs and checkpoints between them."""
 
 import contextlib
-import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
+from purerl.errors import UsageError
 from purerl.experiments.descriptions import title
 from purerl.experiments.devices import choose_devices
 from purerl.experiments.folder import RunFolder
@@ -24,6 +26,7 @@ from purerl.pytrees import size_in_bytes
 _CHUNK_SECONDS = 0.4
 _CHECKPOINT_SECONDS = 60.0
 _MAX_SHARE_SPENT_SAVING = 0.02
+_WATCHER_FAILED = 1_000  # stops the training as a signal does, and is above all their numbers
 
 
 def execute(job: Job) -> Sweep:
@@ -32,12 +35,19 @@ def execute(job: Job) -> Sweep:
         driver = _Driver(job, stack)
         received = driver.run()
     runs = sweep_of(job, driver.records)
+    runs.folder = None if driver.folder is None else driver.folder.location
     if received is None:
         return runs
     taken = sum(driver.steps_of(run) for run in driver.records)
     message = f"stopped after {taken:,} of {driver.total_steps:,} steps"
-    if job.options.out is not None:
-        message += f"; saved in {job.options.out}, and the same call resumes"
+    if runs.folder is not None:
+        same = "the same call" if runs.folder == job.options.out else "a call with that `out`"
+        message += f"; saved in {runs.folder}, and {same} resumes"
+    if driver.failure is not None:
+        driver.failure.add_note(f"Training {message}.")
+        raise driver.failure
+    if received == _WATCHER_FAILED:
+        raise UsageError(f"a callback has failed in process 0; training {message}")
     stop(received, message, as_asked(job, runs))
     return runs
 
@@ -50,7 +60,7 @@ class _Driver:
         self.logs = Logs(job, self.options.callback if self.hosts.leads else ())
         self.total_steps = sum(point.budget.steps for point in job.points) * job.runs_per_point
         self.records: dict[int, Record] = {}
-        self.widths: dict[int, int] = {}
+        self.failure: BaseException | None = None  # of a callback or the bar
         self.folder = None
         if self.options.out is not None:
             self.folder = stack.enter_context(RunFolder(job, self.devices))
@@ -60,11 +70,12 @@ class _Driver:
 
     def run(self) -> int | None:
         """Returns the signal that stopped the training, if one did."""
-        folder, hosts = self.folder, self.hosts
+        folder, hosts, widths = self.folder, self.hosts, {}
         if folder is not None:
             hosts.on_leader(folder.check_and_lock)
-            self.records, self.widths = folder.saved()
-            if folder.finished():
+            finished = folder.read()
+            self.records, widths = folder.records, folder.widths
+            if finished:
                 return None
         groups = [Group(self.job, runs, self.devices) for runs in self.job.groups()]
         all_states = sum(size_in_bytes(group.state) * len(group.runs) for group in groups)
@@ -79,10 +90,10 @@ class _Driver:
         self.bar = Bar(title(self.job.points), self.total_steps, spent, shown)
         self.stack.callback(self.bar.close)
         for group in groups:
-            group.compile(min((self.widths[x] for x in group.runs if x in self.widths), default=0))
+            group.compile(min((widths[x] for x in group.runs if x in widths), default=0))
         if folder is not None:
-            names = {name for group in groups for name in group.carry["log"].names}
-            hosts.on_leader(lambda: self.logs.add(folder.open(sorted(names), self.records)))
+            names = sorted({name for group in groups for name in group.carry["log"].names})
+            hosts.on_leader(lambda: setattr(self.logs, "folder_id", folder.open(names)))
         self.stack.callback(self.logs.close)
 
         self.signals = self.stack.enter_context(Signals())
@@ -91,7 +102,7 @@ class _Driver:
                 if received := self._train(Wave(group, runs, self.records)):
                     return received
         if folder is not None:
-            hosts.on_leader(lambda: folder.finish(self.records))
+            hosts.on_leader(folder.finish)
         return self._agreed_signal()
 
     def _waves(self, group: Group) -> Iterator[list[int]]:
@@ -118,8 +129,11 @@ class _Driver:
             wave.advance(count := min(chunk, count))
             rate = count / max(time.monotonic() - started, 1e-6)
             wave.evaluate_if_due()
-            self.hosts.on_leader(lambda before=before: self.logs.write(wave.reports(), before))  # type: ignore[misc]
-            self.bar.advance(timeline.steps(count) * len(wave.live), wave.latest_return())
+            if self.folder is not None:
+                self.hosts.on_leader(partial(self.folder.log, wave.reports(), before))
+            self._watch(self.logs.write, wave.reports(), before)
+            steps = timeline.steps(count) * len(wave.live)
+            self._watch(self.bar.advance, steps, wave.latest_return())
 
             if finished := wave.finished():
                 self._save(wave, finished)
@@ -127,13 +141,14 @@ class _Driver:
                 self.bar.skip(timeline.steps(left) * len(finished))
                 for run in finished:
                     del wave.live[run]
-                    self.logs.end(run)
+                    self._watch(self.logs.end, run)
             # Chunks grow by steps, since a warm-up's speed says little about what follows it.
             wanted = max(1, min(int(rate * _CHUNK_SECONDS), 8 * chunk, 2**30))
-            chunk, early = self.hosts.least(wanted, time.monotonic() < save_at)
+            saved = not (self.folder and self.folder.lacks_live_runs)
+            chunk, early, saved = self.hosts.least(wanted, time.monotonic() < save_at, saved)  # type: ignore[assignment]
             received = self._agreed_signal()
             due = wave.done == checkpoint if period else not early and self.folder is not None
-            if wave.live and (due or received):
+            if wave.live and (due or received or not saved):
                 started = time.monotonic()
                 self._save(wave, list(wave.live))
                 pause = (time.monotonic() - started) / _MAX_SHARE_SPENT_SAVING
@@ -142,13 +157,23 @@ class _Driver:
                 return received
         return self._agreed_signal() if self._unfinished() else None
 
+    def _watch(self, watcher: Callable[..., None], *args: Any) -> None:
+        """An error in a watcher waits, as a signal does, until the run has been saved."""
+        try:
+            if self.failure is None:
+                watcher(*args)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and self.signals.received:
+                raise  # a second Ctrl-C does not wait
+            self.failure = error
+
     def _unfinished(self) -> bool:
         return sum(bool(x["finished"]) for x in self.records.values()) < self.job.run_count
 
     def _agreed_signal(self) -> int | None:
-        """A signal that any process has received."""
-        (negated,) = self.hosts.least(-(self.signals.received or 0))
-        return signal.Signals(-negated) if negated else None
+        """A signal that any process has received, or `_WATCHER_FAILED`."""
+        own = (self.signals.received or 0) if self.failure is None else _WATCHER_FAILED
+        return -self.hosts.least(-own)[0] or None
 
     def _save(self, wave: Wave, runs: list[int]) -> None:
         for run in runs:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
+from purerl.experiments.files import saving
 from purerl.loop import Policy
-from purerl.pytrees import Tree, all_finite
+from purerl.pytrees import Tree
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
@@ -26,13 +27,16 @@ def export(
     at the start of an episode. Without `greedy`, its last argument is one PRNG key.
     """
     if not isinstance(policy, Policy):
-        raise UsageError(f"expected a policy, such as run.policy, got {policy!r}")
+        raise UsageError(f"expected a policy, such as run.policy, got {brief(policy)}")
     path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"the path must name a file in a folder that exists, got {path}")
     start, unravel = ravel_pytree(policy.initial_memory())
-    if not all_finite((policy.params, policy.normalizer)):
-        raise UsageError("this policy has diverged: its weights or statistics are not finite")
+    if policy.diverged:
+        raise UsageError("this policy has diverged, so its actions mean nothing")
+    # Zeros must stand for the start. Where that is something else, a last entry says which it is.
+    flagged = bool(start.any())
+    width = start.size + flagged
     observations = policy.task.observations
     # Each array of the observation stands for itself by its number.
     layout = _plain(observations.structure.unflatten(range(len(observations.fields))))
@@ -40,8 +44,9 @@ def export(
     def one(obs: Tree, memory: Array, key: Array) -> tuple[Tree, Array]:
         arrays = dict(zip(jax.tree.leaves(layout), jax.tree.leaves(obs), strict=True))
         obs = observations.structure.unflatten(arrays[i] for i in sorted(arrays))
+        memory = jnp.where(memory[-1] != 0, memory[:-1], start) if flagged else memory
         action, memory = policy.step(key, unravel(memory), obs, greedy)
-        return action, ravel_pytree(memory)[0]
+        return action, jnp.pad(ravel_pytree(memory)[0], (0, int(flagged)), constant_values=1)
 
     def act(obs: Tree, *rest: Array) -> Any:
         size = jax.tree.leaves(obs)[0].shape[0]
@@ -55,10 +60,11 @@ def export(
 
     (batch,) = jax.export.symbolic_shape("batch")
     arguments = [jax.tree.map(lambda i: batched(observations.fields[i]), layout)]
-    arguments += [batched(start)] if start.size else []
+    arguments += [batched(jax.ShapeDtypeStruct((width,), start.dtype))] if start.size else []
     arguments += [] if greedy else [jax.eval_shape(jax.random.key, 0)]
     exported = jax.export.export(jax.jit(act), platforms=PLATFORMS)(*arguments)
-    path.write_bytes(exported.serialize())
+    with saving(path) as file:
+        file.write_bytes(exported.serialize())
     return exported
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +16,9 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, partial: Path | None = None) -> Iterator[Path]:
     """A path to write to. Once it is on the disk, it takes the place of `path` in one step."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = partial or path.with_name(path.name + PARTIAL)
     try:
         yield partial
         flush(partial)
@@ -26,16 +27,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove(folder: Path) -> None:
-    remove_partial(folder.parent)
-    if folder.exists():
-        shutil.rmtree(folder.rename(folder.with_name(folder.name + PARTIAL)))
-
-
-def remove_partial(folder: Path) -> None:
-    for path in folder.glob(f"*{PARTIAL}*"):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[Path]:
+    """`replacing` for a file that the user has named, among files of their own."""
+    if path.exists() and not path.is_file():  # a pipe or a device holds nothing to lose
+        yield path
+        return
+    path = path.resolve()
+    with replacing(path, path.with_name(f".purerl-{secrets.token_hex(4)}{PARTIAL}")) as partial:
+        yield partial
+        if path.exists():
+            shutil.copymode(path, partial)
 
 
 def flush(path: Path) -> None:

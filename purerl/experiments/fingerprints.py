@@ -1,10 +1,10 @@
 """Digests of the user's own code, to tell whether it is what a folder was trained with.
 
-They are digests of the program that the code traces to. So they change with the globals,
-closures and helpers that it reaches, and not with its comments or its place in a file.
+A fingerprint is of the code's text and of the values that it reads, and outlasts any upgrade.
+The digest of the program that the code traces to has the last word wherever it can be compared:
+it forgives an edit that computes the same, and sees into files and installed packages.
 """
 
-import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +16,9 @@ from purerl.envs import Env
 from purerl.experiments.job import Point
 from purerl.loop.iteration import iterate
 from purerl.loop.state import build_state
+from purerl.own_code import Fingerprint, afresh, edition, fingerprint, retire
 from purerl.pytrees import Tree
-
-_last_seen: dict[Any, dict[str, str]] = {}
+from purerl.updates import Term
 
 
 def array_digest(tree: Tree) -> str:
@@ -28,33 +28,36 @@ def array_digest(tree: Tree) -> str:
     return digest.hexdigest()[:16]
 
 
-def code_digests(point: Point) -> dict[str, str]:
-    """Of the "environment", and of the "agent" in it."""
-    digests = _digests(point, _uncached)
-    # JAX knows a function by its identity, so it would go on running the old program after an
-    # edit to a global or a helper.
-    identity = (jax.tree.structure((point.agent, point.env)), point.budget)
-    if digests != (_last_seen.get(identity) or _digests(point, lambda jitted: jitted)):
-        jax.clear_caches()
-        digests = _digests(point, _uncached)
-    _last_seen[identity] = digests
-    return digests
-
-
-def _uncached(jitted: Any) -> Any:
-    function = jitted.__wrapped__
-    return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
-
-
-def _digests(point: Point, version_of: Callable[[Any], Any]) -> dict[str, str]:
-    def first_iteration(key: jax.Array, agent: Any, env: Env, iteration: jax.Array) -> Tree:
-        state = build_state(key, agent, env, point.budget)
-        return version_of(iterate)(state, agent, env, iteration)
-
+def fingerprints(point: Point) -> dict[str, Fingerprint]:
+    """Of the "environment", and of the "agent"."""
+    agent, env = point.agent, point.env
+    terms = {**agent.changed_losses, "with_advantage": agent.changed_advantage}
+    functions = {f"loss.{name}": x.function for name, x in terms.items() if isinstance(x, Term)}
+    # A description has the plain values, and a folder compares those itself.
+    settings = {name: x for name, x in agent.fixed if not isinstance(x, int | str | None)}
     return {
-        "environment": env_digest(point.env),
-        "agent": _program_digest(first_iteration, point.agent, point.env, np.int32(0)),
+        "environment": fingerprint({"env": env.simulator, "params": type(env.params)}),
+        "agent": fingerprint({"agent": agent.factory, **settings, **functions}),
     }
+
+
+def code_digests(point: Point) -> dict[str, str]:
+    """Of the programs of the "environment", and of the "agent" in it."""
+
+    def first_iteration(key: jax.Array, agent: Any, env: Env, iteration: jax.Array) -> Tree:
+        return iterate(build_state(key, agent, env, point.budget), agent, env, iteration)
+
+    def digests() -> dict[str, str]:
+        agent = _program_digest(first_iteration, point.agent, point.env, np.int32(0))
+        return {"environment": env_digest(point.env), "agent": agent}
+
+    with edition((point.agent, point.env)):
+        cached = digests()
+        with afresh():
+            fresh = digests()
+        if fresh != cached:  # as when the code reads a file that has changed
+            retire()
+    return fresh
 
 
 def env_digest(env: Env) -> str:
@@ -66,6 +69,7 @@ def env_digest(env: Env) -> str:
 
 
 def _program_digest(function: Callable[..., Any], *args: Any) -> str:
-    traced = jax.jit(function).trace(jax.random.key(0), *args)
-    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    with edition(args):
+        traced = jax.jit(function).trace(jax.random.key(0), *args)
+        text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return hashlib.sha256(text.encode()).hexdigest()[:16]

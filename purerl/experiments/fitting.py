@@ -16,20 +16,22 @@ from purerl.experiments.driver import execute
 from purerl.experiments.grids import AgentLike, Grid, labels_of, point_at
 from purerl.experiments.job import Job, Point
 from purerl.experiments.loading import load
+from purerl.experiments.manifest import began_unevaluated
 from purerl.experiments.options import Options
 from purerl.experiments.results import FittedRun
 from purerl.experiments.sweeps import Sweep
+from purerl.loop.evaluation import EPISODES
+from purerl.loop.log import BYTES_PER_WINDOW
 from purerl.loop.memory import free_on_host
 from purerl.loop.state import as_key, plan
 from purerl.pytrees import is_traced
-
-_BYTES_PER_ROW = 200  # a dozen metrics, with their running sums
 
 
 def fit(key: jax.Array, agent: Agent, env: EnvLike, steps: int, **options: Any) -> FittedRun:
     """Train as `train` does, with progress, evaluation, logs and checkpoints.
 
-    Ctrl-C and SIGTERM save and stop. In a notebook, Ctrl-C returns the run so far.
+    Ctrl-C, SIGTERM, SIGHUP and an error in a callback save and stop. In a notebook, Ctrl-C
+    returns the run so far.
 
     Args:
         key, agent, env, steps: As in `train`.
@@ -76,9 +78,13 @@ def sweep(
             "loss.<term>.<coefficient>" and "steps".
         seeds: Runs of each point.
         steps: Each run's budget.
-        **options: Those of `fit`. Here `devices` share out the runs, and all do by default.
+        **options: Those of `fit`. Here `devices` share out the runs, and all do by default. Each
+            final policy is evaluated, for its score; `eval_episodes=None` puts that off until a
+            score is asked for.
     """
     checked, env = Options.of(**options), make_env(env)
+    if "eval_episodes" not in options and not began_unevaluated(checked.out):
+        checked = Options.of(**options, eval_episodes=EPISODES)
     points = [point_at(label, agent, env, steps) for label in labels_of(grid)]
     return run_points(key, points, Count()("seeds", seeds), checked)
 
@@ -88,7 +94,9 @@ def run_points(
 ) -> Sweep:
     if any(map(is_traced, jax.tree.leaves((key, [(x.agent, x.env) for x in points])))):
         raise UsageError("fit and sweep run on the host; under jit or vmap, use train")
-    if (rows := len(points) * (seeds or 1) * options.log_points) * _BYTES_PER_ROW > free_on_host():
+    if (
+        rows := len(points) * (seeds or 1) * options.log_points
+    ) * BYTES_PER_WINDOW > free_on_host():
         raise UsageError(
             f"{rows:,} rows of metrics do not fit in memory; lower seeds or log_points"
         )

@@ -1,20 +1,20 @@
 """Writing a run folder: whose it is, who may write to it, and what goes in it when."""
 
-import contextlib
 import json
 import re
-import shutil
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-import filelock
 import numpy as np
 
 from purerl.errors import UsageError
 from purerl.experiments import manifest as manifests
-from purerl.experiments.checkpoints import Checkpoints, write_arrays
+from purerl.experiments.array_folders import INDEX, remove_arrays, write_arrays
+from purerl.experiments.checkpoints import Checkpoints
+from purerl.experiments.claims import LOCK, Claim, busy
+from purerl.experiments.comparing import first_difference, warn_of_unconfirmed_code
 from purerl.experiments.devices import Devices
 from purerl.experiments.files import PARTIAL, write_text
 from purerl.experiments.job import Job
@@ -22,7 +22,6 @@ from purerl.experiments.logfiles import CsvFiles, TensorBoard
 from purerl.experiments.loggers import Logger, Logs
 from purerl.experiments.records import Record, stack
 
-_LOCK = ".lock"
 _POLICY = ("state/learning/params/", "state/observation_normalizer/", "state/reward_normalizer/")
 
 
@@ -31,145 +30,204 @@ class StorageError(OSError):
 
 
 class RunFolder:
-    """Nothing is written before `open`, so a call that is refused leaves no trace."""
+    """Nothing is written before `open`, so a call that is refused leaves no trace.
+
+    `records` has each run as it was last saved. The driver keeps it so.
+    """
 
     def __init__(self, job: Job, devices: Devices) -> None:
         assert job.options.out is not None
-        self.job, self.path = job, Path(job.options.out).expanduser()
+        self.job, self._named = job, Path(job.options.out)
+        self.records: dict[int, Record] = {}
+        self.widths: dict[int, int] = {}
+        self.lacks_live_runs = False  # since they had to be given a new folder
         self._manifest = manifests.manifest_of(job, devices)
-        self._checkpoints = Checkpoints(self.path)
-        # The system releases this kind of lock when its process dies.
-        self._lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        self._claim: Claim | None = None
+        self._live: Mapping[int, Record] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._lock.release(force=True)
+        if self._claim is not None:
+            self._named = self.location
+            self._claim.release()
+            self._claim = None
+
+    @property
+    def location(self) -> Path:
+        return self._named if self._claim is None else self._claim.location
 
     def check_and_lock(self) -> None:
         """Refuse a folder that is another call's, or that another process is writing."""
         saved = self._checked_manifest()
-        if saved is None:
-            return
-        if parts := manifests.unconfirmed_code(saved, self._manifest):
-            warnings.warn(
-                f"{self.path} is from other versions of purerl or its libraries, so your own code "
-                f"({', '.join(parts)}) is taken to be unedited; if it is not, choose a new folder",
-                stacklevel=1,
-            )
-        if not saved["finished"]:
-            self._acquire()
+        if saved is not None:
+            warn_of_unconfirmed_code(self._named, saved, self._manifest["points"])
+            if not saved["finished"]:
+                self._claim = Claim(self._named)
 
-    def finished(self) -> bool:
-        return self._started() and manifests.read_manifest(self.path)["finished"]
-
-    def saved(self) -> tuple[dict[int, Record], dict[int, int]]:
-        finished = self.finished()
-        records, widths = self._checkpoints.load(for_training=True)
+    def read(self) -> bool:
+        """Fill `records` and `widths`, and say whether all the work is done."""
+        finished = self._started() and manifests.read_manifest(self._named)["finished"]
+        self.records, self.widths = Checkpoints(self._named).load(for_training=True)
         if finished:
-            check_complete(self.path, records, self.job.run_count)
-        return records, widths
+            check_complete(self._named, self.records, self.job.run_count)
+        return finished
 
-    def open(self, metrics: Sequence[str], records: Mapping[int, Record]) -> list[Logger]:
-        """Get ready to write. The logs are written anew, as far as the checkpoints go."""
-        if not self._lock.is_locked:
-            self._acquire()
+    def open(self, metrics: Sequence[str]) -> str:
+        """Get ready to write. Returns text that tells this folder from any other, ever."""
+        if self._claim is None:
+            self._claim = Claim(self._named)
             if self._checked_manifest() is not None:
-                raise self._busy()
+                raise busy(self._named)
         self._metrics = metrics
-        with self._writing():
-            if not self._started():
-                self._write_manifest(self._manifest)
-            saved = manifests.read_manifest(self.path)
-            if saved["versions"] != self._manifest["versions"]:
-                self._write_manifest(manifests.upgraded(saved, self._manifest))
-            if not (self.path / "config.toml").exists():
-                text = manifests.config_text(self._manifest, self.job)
-                write_text(self.path / "config.toml", text)
-            loggers: list[Logger] = [self._csv_files(records)]
-            if self.job.options.tensorboard:
-                shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
-                loggers.append(TensorBoard(self.path / "tensorboard", self._writing))
-                Logs(self.job, loggers[1:]).write(records, since=0)
-        return loggers
+        try:
+            self._begin()
+            # The config is written once, so its time tells this folder from an earlier one.
+            return f"{self._named} {(self._path / 'config.toml').stat().st_mtime_ns}"
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def log(self, live: Mapping[int, Record], since: int) -> None:
+        """The rows that the live runs have gained after the iteration `since`."""
+        self._live = live
+        self._write(lambda: self._logs.write(live, since), again=False)
 
     def save(self, runs: Sequence[int], stacked: Record, width: int) -> None:
-        with self._writing():
-            self._checkpoints.save(runs, stacked, width)
+        self._write(lambda: Checkpoints(self._path).save(runs, stacked, width))
+        self.widths |= dict.fromkeys(runs, width)
+        self.lacks_live_runs &= not self._live.keys() <= set(runs)
 
-    def finish(self, records: Mapping[int, Record]) -> None:
-        with self._writing():
-            self._checkpoints.prune()
-            write_arrays(self.path / "policy", self._policies(records))
-            self._csv_files(records)  # in the order of the runs, however their chunks fell
-            self._write_manifest({**manifests.read_manifest(self.path), "finished": True})
+    def finish(self) -> None:
+        def write() -> None:
+            Checkpoints(self._path).prune()
+            self._save_missing(self.records)
+            self._write_policies()
+            self._csv_files(self.records)  # in the order of the runs, however their chunks fell
+            self._write_manifest({**manifests.read_manifest(self._path), "finished": True})
 
-    def _policies(self, records: Mapping[int, Record]) -> Record:
+        self._live = {}
+        self._write(write)
+
+    @property
+    def _path(self) -> Path:
+        assert self._claim is not None
+        return self._claim.path
+
+    def _begin(self) -> None:
+        """The manifest and the config if they are new, and the logs as far as the runs go."""
+        path, records = self._path, {**self.records, **self._live}
+        if not (path / manifests.NAME).exists():
+            self._write_manifest(self._manifest)
+        saved = manifests.read_manifest(path)
+        if saved["versions"] != self._manifest["versions"]:
+            self._write_manifest(manifests.upgraded(saved, self._manifest))
+        if not (path / "config.toml").exists():
+            write_text(path / "config.toml", manifests.config_text(self._manifest, self.job))
+        loggers: list[Logger] = [self._csv_files(records)]
+        if self.job.options.tensorboard:
+            loggers.append(TensorBoard(path / "tensorboard", self.job))
+            Logs(self.job, loggers[1:]).write(records, since=0)
+        self._logs = Logs(self.job, loggers)
+
+    def _write(self, action: Callable[[], None], again: bool = True) -> None:
+        """If the folder has gone meanwhile, do it `again` in a new one."""
+        try:
+            try:
+                if self._is_there():
+                    action()
+            except (OSError, ValueError):
+                if self._is_there():
+                    raise
+            if not self._is_there():
+                self._move_on()
+                if again:
+                    action()
+        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError
+            raise self._failure(error) from error
+
+    def _is_there(self) -> bool:
+        assert self._claim is not None
+        return self._claim.holds and (self._path / manifests.NAME).exists()
+
+    def _move_on(self) -> None:
+        """To a new folder, as another job may have taken the name of the one that has gone."""
+        assert self._claim is not None
+        lost, self._claim = self._claim, Claim.beside(self._named)
+        lost.release()
+        print(
+            f"{self._named} has been deleted; this run goes on in {self.location}", file=sys.stderr
+        )
+        self._begin()
+        self._save_missing(
+            [x for x, record in self.records.items() if record["finished"] or x not in self._live]
+        )
+        self.lacks_live_runs = True
+
+    def _save_missing(self, runs: Collection[int]) -> None:
+        checkpoints = Checkpoints(self._path)
+        missing = set(runs) - checkpoints.runs()
+        for group in self.job.groups() if missing else ():
+            alike: dict[object, list[int]] = {}
+            for run in filter(missing.__contains__, group):
+                alike.setdefault((self.widths[run], frozenset(self.records[run])), []).append(run)
+            for runs in alike.values():
+                checkpoints.save(runs, stack([self.records[x] for x in runs]), self.widths[runs[0]])
+
+    def _write_policies(self) -> None:
         def policy(run: int) -> Record:
-            parts = ((name, x) for name, x in records[run].items() if name.startswith(_POLICY))
+            parts = ((name, x) for name, x in self.records[run].items() if name.startswith(_POLICY))
             return {re.sub("^state/(learning/)?", "", name): x for name, x in parts}
 
         if self.job.seeds is None:
-            return policy(0)
-        return {
-            f"group{i}/{name}": array
-            for i, runs in enumerate(self.job.groups())
-            for name, array in {**stack([policy(x) for x in runs]), "runs": np.array(runs)}.items()
-        }
+            arrays = policy(0)
+        else:
+            arrays = {
+                f"group{i}/{name}": array
+                for i, runs in enumerate(self.job.groups())
+                for name, array in {**stack([*map(policy, runs)]), "runs": np.array(runs)}.items()
+            }
+        path = self._path / "policy"
+        while path.exists() and not ((path / INDEX).exists() and (path / "_METADATA").exists()):
+            path = path.with_name(f"final-{path.name}")  # that name is the user's
+        if path.exists():
+            remove_arrays(path)
+        write_arrays(path, arrays)
 
     def _csv_files(self, records: Mapping[int, Record]) -> CsvFiles:
-        return CsvFiles(self.path, self.job, self._metrics, records, self._writing)
+        return CsvFiles(self._path, self.job, self._metrics, records)
 
     def _write_manifest(self, manifest: manifests.Manifest) -> None:
-        write_text(self.path / manifests.NAME, json.dumps(manifest, indent=1) + "\n")
+        write_text(self._path / manifests.NAME, json.dumps(manifest, indent=1) + "\n")
 
     def _started(self) -> bool:
-        return (self.path / manifests.NAME).exists()
+        return (self._named / manifests.NAME).exists()
 
     def _checked_manifest(self) -> manifests.Manifest | None:
+        path = self._named
         if not self._started():
-            if self.path.exists() and not self.path.is_dir():
-                raise UsageError(f"out must be a folder, and {self.path} is a file")
-            ours = (_LOCK, manifests.NAME + PARTIAL)
-            if others := sorted(x.name for x in self.path.glob("*") if x.name not in ours):
+            if path.exists() and not path.is_dir():
+                raise UsageError(f"out must be a folder, and {path} is a file")
+            ours = (LOCK, manifests.NAME + PARTIAL)
+            if others := sorted(x.name for x in path.glob("*") if x.name not in ours):
                 raise UsageError(
-                    f"{self.path} is not a run folder, and holds other things, such as "
+                    f"{path} is not a run folder, and holds other things, such as "
                     f"{others[0]!r}; choose a new or empty folder"
                 )
             return None
-        saved = manifests.read_manifest(self.path)
-        if difference := manifests.first_difference(saved, self._manifest):
-            raise UsageError(
-                f"{self.path} holds a different run: {difference}; choose another folder"
-            )
+        saved = manifests.read_manifest(path)
+        if difference := first_difference(saved, self._manifest):
+            raise UsageError(f"{path} holds a different run: {difference}; choose another folder")
         return saved
 
-    def _acquire(self) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise self._busy() from None
-        except OSError as error:
-            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from None
-
-    def _busy(self) -> UsageError:
-        return UsageError(f"another process is writing to {self.path}; `load` can still read it")
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except (StorageError, UsageError):
-            raise
-        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError
-            named = re.search(r"\[OS error \d+: (?:[A-Z]+ )?([^\]]*)", str(error))
-            cause = named[1] if named else getattr(error, "strerror", None) or str(error)
-            raise StorageError(
-                f"cannot write to {self.path}: {cause}. If the disk is full, free some space: "
-                "the last checkpoint is kept, and the same call resumes from it"
-            ) from error
+    def _failure(self, error: Exception) -> StorageError:
+        named = re.search(r"\[OS error \d+: (?:[A-Z]+ )?([^\]]*)", str(error))
+        cause = named[1] if named else getattr(error, "strerror", None) or str(error)
+        advice = "Free some space: the" if re.search("space|quota|too large", cause) else "The"
+        return StorageError(
+            f"cannot write to {self.location}: {cause}. "
+            f"{advice} last checkpoint is kept, and the same call resumes from it"
+        )
 
 
 def check_complete(folder: Path, records: Mapping[int, Record], runs: int) -> None:

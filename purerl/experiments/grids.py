@@ -13,16 +13,17 @@ import numpy as np
 from purerl.agents import Agent
 from purerl.agents.rules import Count
 from purerl.envs import Env, EnvLike, make_env
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
 from purerl.experiments.job import Point
 from purerl.loop.state import as_key, plan
-from purerl.updates.terms import as_coefficient
+from purerl.pytrees import is_traced
+from purerl.updates.terms import Term, as_coefficient, term
 
 Label = dict[str, Any]
 Grid = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 AgentLike = Agent | Callable[..., Agent]
 
-ENV, LOSS = "env.", "loss."
+ENV, LOSS, ADVANTAGE = "env.", "loss.", "with_advantage"
 
 
 def labels_of(grid: Grid | None) -> list[Label]:
@@ -32,11 +33,11 @@ def labels_of(grid: Grid | None) -> list[Label]:
     if isinstance(grid, Mapping):
         for name, values in grid.items():
             if isinstance(values, str) or not np.iterable(values):
-                raise UsageError(f"the grid needs a list of values for {name}, got {values!r}")
+                raise UsageError(f"the grid needs a list of values for {name}, got {brief(values)}")
         grid = [dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values())]
     points = list(grid) if np.iterable(grid) else [grid]
     if not all(isinstance(point, Mapping) for point in points):
-        raise UsageError(f"a grid is a dict of lists, or a list of dicts, got {grid!r}")
+        raise UsageError(f"a grid is a dict of lists, or a list of dicts, got {brief(grid)}")
     if not points:
         raise UsageError("the grid has no points")
     return [{str(name): _python(x) for name, x in point.items()} for point in points]  # type: ignore[union-attr]
@@ -49,8 +50,26 @@ def _python(value: Any) -> Any:
 
 
 def point_at(label: Label, agent: AgentLike, env: EnvLike, steps: Any) -> Point:
-    agent, env = agent_at(label, agent), env_at(label, env)
-    return Point(label, agent, env, plan(agent, env, label.get("steps", steps)))
+    made, env = agent_at(label, agent), env_at(label, env)
+    budget = plan(made, env, label.get("steps", steps))
+    return Point(label, made, env, budget, arguments_of(agent, made, label))
+
+
+def arguments_of(maker: Any, agent: Agent, values: Label) -> Label | None:
+    """What a function of the user's was called with, which its agent's settings need not show."""
+    is_function = callable(maker) and maker is not agent.factory
+    return settings_in(values) if is_function else None
+
+
+def settings_in(values: Label) -> Label:
+    """Those that go to the agent's function."""
+    return {
+        k: x for k, x in values.items() if k != "steps" and not (k.startswith(ENV) or is_term(k))
+    }
+
+
+def is_term(key: str) -> bool:
+    return key.startswith((LOSS, ADVANTAGE))
 
 
 def env_at(label: Label, env: EnvLike) -> Env:
@@ -58,16 +77,21 @@ def env_at(label: Label, env: EnvLike) -> Env:
 
 
 def agent_at(label: Label, agent: AgentLike) -> Agent:
-    settings = {k: x for k, x in label.items() if k != "steps" and not k.startswith((ENV, LOSS))}
+    settings = settings_in(label)
     if isinstance(agent, Agent):
         agent = agent.replace(**settings) if settings else agent
     elif callable(agent):
         _check_call(agent, settings)
         agent = agent(**settings)
     if not isinstance(agent, Agent):
-        raise UsageError(f"expected an agent, or a function that returns one, got {agent!r}")
+        raise UsageError(f"expected an agent, or a function that returns one, got {brief(agent)}")
     for name, value in _with_prefix(LOSS, label).items():
         agent = _with_loss(agent, name, value)
+    for name, value in _with_prefix(ADVANTAGE, label).items():
+        if agent.changed_advantage is None:
+            raise UsageError(f"{ADVANTAGE}{name} needs an agent with an estimator of your own")
+        estimator = _with_coefficient(agent.changed_advantage, ADVANTAGE, name[1:], value)
+        agent = agent.with_advantage(estimator)
     return agent
 
 
@@ -91,9 +115,17 @@ def _with_loss(agent: Agent, key: str, value: Any) -> Agent:
     if coefficient in ("", "weight"):
         return agent.with_losses(**{name: value})
     old = agent.losses[name := resolve("loss term", name, agent.losses)]
-    coefficient = resolve(f"coefficient of {name}", coefficient, [*old.coefficients, "weight"])
-    coefficients = {**old.coefficients, coefficient: as_coefficient(coefficient, value)}
-    return agent.with_losses(**{name: dataclasses.replace(old, coefficients=coefficients)})
+    if coefficient == "on":
+        new = dataclasses.replace(old, on=term(old.function, on=value).on)
+        return agent.with_losses(**{name: new})
+    return agent.with_losses(**{name: _with_coefficient(old, name, coefficient, value)})
+
+
+def _with_coefficient(old: Term, owner: str, name: str, value: Any) -> Term:
+    name = resolve(f"coefficient of {owner}", name, old.coefficients)
+    is_array = getattr(old.coefficients[name], "ndim", 0) > 0  # which a file holds as a list
+    value = as_coefficient(name, np.asarray(value) if is_array else value)
+    return dataclasses.replace(old, coefficients={**old.coefficients, name: value})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +136,7 @@ class uniform:
     high: float
 
     def __post_init__(self) -> None:
+        _check_static(self)
         if not -math.inf < self.low < self.high < math.inf:
             raise UsageError(f"{self} needs finite bounds with low < high")
 
@@ -119,11 +152,17 @@ class log_uniform:
     high: float
 
     def __post_init__(self) -> None:
+        _check_static(self)
         if not 0 < self.low < self.high < math.inf:
             raise UsageError(f"{self} needs finite bounds with 0 < low < high")
 
     def __call__(self, share: float) -> float:
         return self.low * (self.high / self.low) ** share
+
+
+def _check_static(span: uniform | log_uniform) -> None:
+    if is_traced(span.low) or is_traced(span.high):
+        raise UsageError(f"a {type(span).__name__} is static, so it cannot be traced or vmapped")
 
 
 def random_search(key: jax.Array, space: Mapping[str, Any], points: int) -> list[Label]:
@@ -143,7 +182,7 @@ def random_search(key: jax.Array, space: Mapping[str, Any], points: int) -> list
         if not isinstance(options, list) or not options:
             raise UsageError(
                 f"{name} needs a list of choices, uniform(low, high) or log_uniform(low, high), "
-                f"got {options!r}"
+                f"got {brief(options)}"
             )
         return options[int(share * len(options))]
 

@@ -90,6 +90,12 @@ class Group:
     def begin(self, inputs: Tree) -> Tree:
         return self._begin(self._source, inputs)
 
+    def scoring_at(self, done: int, greedy: bool) -> Tree:
+        """The first argument of `score`."""
+        only_greedy = self.job.options.eval_greedy and not self.job.options.both_ways
+        choice = {} if only_greedy else {"greedy": np.bool_(greedy)}
+        return self.layout.replicate({"done": np.int32(done), **choice})
+
     def _compile_programs(self) -> None:
         """Each program compiles in a thread while the next one is traced."""
         layout, options = self.layout, self.job.options
@@ -103,7 +109,7 @@ class Group:
             begin.out_info,
             layout.shardings(begin.out_info),
         )
-        span, done = layout.replicate((np.zeros(2, np.int32), np.int32(0)))
+        span = layout.replicate(np.zeros(2, np.int32))
         advance = programs.advance.trace(span, inputs, self.carry, layout)
         if (least := memory.largest_product(advance.jaxpr) // layout.width) > self.free:
             raise self._too_large(least)
@@ -111,10 +117,8 @@ class Group:
         with ThreadPoolExecutor(1 if Hosts(self.devices).many else 3) as pool:
             compiling = [pool.submit(x.lower().compile) for x in (advance, begin)]
             if episodes := options.eval_episodes:
-                state, greedy = self.carry["state"], options.eval_greedy
-                lowered = programs.score.trace(
-                    done, inputs, state, layout, episodes, greedy
-                ).lower()
+                when, state = self.scoring_at(0, options.eval_greedy), self.carry["state"]
+                lowered = programs.score.trace(when, inputs, state, layout, episodes).lower()
                 self.score = pool.submit(lowered.compile).result()
             self.advance, self._begin = (future.result() for future in compiling)
 
@@ -129,9 +133,9 @@ class Group:
 
     @property
     def _host_copy(self) -> int:
-        """The copy of a state that a checkpoint takes, where it comes out of the same memory."""
-        on_host = self.devices[0].platform == "cpu"
-        return size_in_bytes(self.state) // self.shares if on_host else 0
+        """The copies of a state that are written and read back, where they share its memory."""
+        copies = (self.devices[0].platform == "cpu") * (1 if self.job.options.out is None else 2)
+        return copies * size_in_bytes(self.state) // self.shares
 
     def _even_width(self, most: int) -> int:
         """The width that takes the fewest waves, and leaves them as full as it can."""

@@ -27,6 +27,7 @@ class Point:
     agent: Agent
     env: Env
     budget: Budget
+    arguments: dict[str, Any] | None = None  # of the user's function that made the agent
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,16 @@ class Job:
     def timeline_of(self, run: int) -> Timeline:
         return self.timelines[run // self.runs_per_point]
 
-    def groups(self) -> list[list[int]]:
-        """The runs that can share a compiled program, as they differ only in traced values."""
+    def point_groups(self) -> list[list[int]]:
+        """The points that can share a compiled program, as they differ only in traced values."""
         groups: dict[Any, list[int]] = {}
         for i, point in enumerate(self.points):
             leaves, structure = jax.tree.flatten((point.agent, point.env))
             types = tuple((np.shape(x), np.result_type(x)) for x in leaves)
-            runs = range(i * self.runs_per_point, (i + 1) * self.runs_per_point)
-            groups.setdefault((structure, types, point.budget), []).extend(runs)
+            groups.setdefault((structure, types, point.budget), []).append(i)
         return list(groups.values())
+
+    def groups(self) -> list[list[int]]:
+        """The runs of each of those groups."""
+        seeds = self.runs_per_point
+        return [[i * seeds + j for i in x for j in range(seeds)] for x in self.point_groups()]

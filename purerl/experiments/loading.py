@@ -1,8 +1,11 @@
 """Reading a run folder. Nothing in it is changed, and nothing in it is run."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from purerl.agents import Agent
 from purerl.envs import Env, EnvLike, make_env
@@ -10,6 +13,12 @@ from purerl.errors import UsageError
 from purerl.experience import Budget
 from purerl.experiments import manifest as manifests
 from purerl.experiments.checkpoints import Checkpoints
+from purerl.experiments.comparing import (
+    code_difference,
+    differences,
+    saved_settings,
+    warn_of_unconfirmed_code,
+)
 from purerl.experiments.descriptions import (
     Description,
     build_agent,
@@ -19,8 +28,9 @@ from purerl.experiments.descriptions import (
     from_plain,
     is_own_code,
     plain,
+    with_terms,
 )
-from purerl.experiments.fingerprints import code_digests
+from purerl.experiments.fingerprints import code_digests, fingerprints
 from purerl.experiments.folder import check_complete
 from purerl.experiments.grids import AgentLike, Grid, Label, agent_at, env_at, labels_of
 from purerl.experiments.job import Job, Point, Timeline
@@ -28,6 +38,8 @@ from purerl.experiments.options import RESULT_OPTIONS, Options
 from purerl.experiments.records import Record
 from purerl.experiments.results import as_asked, sweep_of
 from purerl.experiments.sweeps import Sweep
+from purerl.experiments.text import label_text
+from purerl.spaces import may_be_channels_first
 
 
 def load(
@@ -48,21 +60,53 @@ def load(
     path = Path(folder).expanduser()
     manifest = manifests.read_manifest(path)
     entries, call = manifest["points"], manifest["call"]
-    labels = [_label(entry) for entry in entries] if grid is None else labels_of(grid)
-    if len(labels) != len(entries):
-        raise UsageError(f"{path} holds {len(entries)} points, and the grid has {len(labels)}")
     try:
+        labels = [*map(_label, entries)] if grid is None else _in_saved_order(grid, entries)
         points = [_point(*pair, agent, env) for pair in zip(entries, labels, strict=True)]
     except UsageError as error:
         raise UsageError(f"cannot load {path}: {error}") from None
     job = Job(manifests.key_of(call), points, call["seeds"], _options(manifest))
-    if check_code and manifest["versions"] == manifests.versions():
-        for run, *_ in job.groups():
-            entry = entries[run // job.runs_per_point]
-            digests = entry["code"] and code_digests(job.point_of(run))
-            if change := manifests.code_difference(entry, digests):
-                raise UsageError(f"cannot load {path}: {change}; check_code=False loads it anyway")
+    if check_code:
+        _check_code(path, manifest, job)
     return as_asked(job, sweep_of(job, _records(path, manifest)))
+
+
+def _check_code(path: Path, manifest: manifests.Manifest, job: Job) -> None:
+    now: list[dict[str, Any]] = [{"code": None} for _ in job.points]
+    versions = manifests.versions()
+    for group in job.point_groups():
+        if any(manifest["points"][i]["code"] for i in group):
+            digests, prints = code_digests(point := job.points[group[0]]), fingerprints(point)
+            for i in group:
+                now[i]["code"] = digests
+                if change := code_difference(manifest, i, digests, prints, versions):
+                    raise UsageError(
+                        f"cannot load {path}: {change}; check_code=False loads it anyway"
+                    )
+    warn_of_unconfirmed_code(path, manifest, now)
+
+
+def _in_saved_order(grid: Grid, entries: list[dict[str, Any]]) -> list[Label]:
+    """The grid's points, each in the place of the saved point that has its values."""
+    given = labels_of(grid)
+    if len(given) != len(entries):
+        raise UsageError(f"it holds {len(entries)} points, and the grid has {len(given)}")
+    waiting: dict[str, list[Label]] = {}
+    for label in given:
+        waiting.setdefault(_values_text(plain(label)), []).append(label)
+    labels = []
+    for saved in (entry["label"] for entry in entries):
+        if not (alike := waiting.get(_values_text(saved))):
+            raise UsageError(f"it holds the point {label_text(saved)}, and the grid does not")
+        label = alike.pop(0)
+        labels.append({name: label[name] for name in saved})
+    return labels
+
+
+def _values_text(label: Label) -> str:
+    """The same for keys in any order, and for 1 and 1.0."""
+    numbers = jax.tree.map(lambda x: float(x) if type(x) is int else x, label)
+    return json.dumps(numbers, sort_keys=True)
 
 
 def load_metrics(folder: str | os.PathLike[str]) -> Sweep:
@@ -101,27 +145,38 @@ def _label(entry: dict[str, Any]) -> Label:
 
 
 def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: EnvLike) -> Point:
-    saved = manifests.saved_settings(entry)
+    saved = saved_settings(entry)
     for name in (name for name, value in label.items() if is_own_code(value)):
         raise UsageError(f"the values of {name} are code of your own; pass grid= and agent=")
-    point = Point(
-        label,
-        build_agent(saved) if agent is None else _own_agent(saved, label, agent),
-        build_env(saved) if env is None else _own_env(saved, env),
-        Budget(**entry["budget"]),
-    )
+    arguments = {k: from_plain(k, x) for k, x in entry.get("arguments", {}).items()}
+    trained = build_agent(saved) if agent is None else _own_agent(saved, arguments, label, agent)
+    made = build_env(saved) if env is None else _own_env(saved, env)
+    doubtful = any(may_be_channels_first(field.shape) for field in made.task.observations.fields)
+    if doubtful and isinstance(torso := saved.get("torso"), dict):
+        trained = trained.replace(torso=from_plain("torso", _channels_said(torso)))
+    point = Point(label, trained, made, Budget(**entry["budget"]))
     given = agent is not None or env is not None
-    if given and (changed := manifests.differences(saved, describe(point))):
+    if given and (changed := differences(saved, describe(point))):
         raise UsageError(", ".join(changed))
     return point
 
 
-def _own_agent(saved: Description, label: Label, given: AgentLike) -> Agent:
+def _channels_said(torso: Any) -> Any:
+    """Before 0.1.3, a CNN took any image to have its channels last."""
+    if not isinstance(torso, dict):
+        return torso
+    said = {"channels_first": False} if torso.get("type") == "CNN" else {}
+    return said | {name: _channels_said(x) for name, x in torso.items()}
+
+
+def _own_agent(saved: Description, arguments: Label, label: Label, given: AgentLike) -> Agent:
     """The code of the given agent, with the settings that the folder holds."""
-    agent = agent_at({k: x for k, x in label.items() if k not in ("agent", "env")}, given)
+    values = label if isinstance(given, Agent) else {**arguments, **label}
+    agent = agent_at({k: x for k, x in values.items() if k not in ("agent", "env")}, given)
     names = [name for name in agent.settings if name in saved and not is_own_code(saved[name])]
     changed = [name for name in names if plain(agent.settings[name]) != saved[name]]
-    return agent.replace(**{name: from_plain(name, saved[name]) for name in changed})
+    agent = agent.replace(**{name: from_plain(name, saved[name]) for name in changed})
+    return with_terms(agent, saved)
 
 
 def _own_env(saved: Description, given: EnvLike) -> Env:

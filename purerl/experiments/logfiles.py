@@ -1,37 +1,28 @@
 """The logs in a run folder: CSV tables and TensorBoard events."""
 
+import contextlib
 import csv
 import math
+import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from purerl.experiments.files import replacing
 from purerl.experiments.job import Job, Row
 from purerl.experiments.loggers import Logger, RunInfo
-from purerl.experiments.records import Record
+from purerl.experiments.records import EVALUATED, Record
 from purerl.experiments.text import cell, column, label_text
-from purerl.experiments.wave import EVALUATED
-
-Guard = Callable[[], AbstractContextManager[None]]
-"""Around each write, to explain its failure."""
 
 
 class CsvFiles(Logger):
     """metrics.csv and evaluations.csv. They start as the rows of `records`, and then grow."""
 
     def __init__(
-        self,
-        folder: Path,
-        job: Job,
-        metrics: Sequence[str],
-        records: Mapping[int, Record],
-        guard: Guard,
+        self, folder: Path, job: Job, metrics: Sequence[str], records: Mapping[int, Record]
     ) -> None:
-        self._guard = guard
         swept = dict.fromkeys(name for point in job.points for name in point.label)
         self._swept = [name for name in swept if name != "steps"]
         self._tables = {folder / "metrics.csv": list(metrics)}
@@ -60,11 +51,10 @@ class CsvFiles(Logger):
             self._waiting[path] += self._cells(run, own, names)
 
     def flush(self) -> None:
-        with self._guard():
-            for path, rows in self._waiting.items():
-                if rows:
-                    _write_rows(path, "a", rows)
-                    rows.clear()
+        for path, rows in self._waiting.items():
+            if rows:
+                _write_rows(path, "a", rows)
+                rows.clear()
 
     def _cells(self, run: RunInfo, rows: Iterable[Row], names: Sequence[str]) -> list[list[Any]]:
         label = [cell(run.label.get(name, "")) for name in self._swept]
@@ -78,11 +68,20 @@ def _write_rows(path: Path, mode: str, rows: Iterable[Sequence[Any]]) -> None:
 
 
 class TensorBoard(Logger):
-    """An event file for each run. None is held open, as there can be thousands."""
+    """An event file for each run, in place of its earlier one.
 
-    def __init__(self, folder: Path, guard: Guard) -> None:
-        self._folder, self._guard = folder, guard
-        self._name = f"events.out.tfevents.{int(time.time())}.purerl"
+    None is held open, as there can be thousands.
+    """
+
+    def __init__(self, folder: Path, job: Job) -> None:
+        self._folder, self._name = folder, f"events.out.tfevents.{int(time.time())}.purerl"
+        # By number, as a point's label can be spelt another way when it is resumed.
+        ours = r"(point[0-9]+(_[^/]*)?/seed[0-9]+/)" * (job.seeds is not None)
+        for file in list(folder.rglob("events.out.tfevents.*.purerl")):
+            if re.fullmatch(ours + r"[^/]+", file.relative_to(folder).as_posix()):
+                file.unlink()
+                with contextlib.suppress(OSError):  # unless it holds more
+                    os.removedirs(file.parent)
 
     def write(self, run: RunInfo, rows: Sequence[Row]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -92,17 +91,14 @@ class TensorBoard(Logger):
         if run.in_sweep:
             label = re.sub(r"[^\w.=,+-]+", "_", label_text(run.label).replace(", ", ","))[:60]
             folder = folder / f"point{run.point}_{label}".rstrip("_.") / f"seed{run.seed}"
-        with self._guard():
-            folder.mkdir(parents=True, exist_ok=True)
-            with (folder / self._name).open("ab") as file:
-                writer, now = RecordWriter(file), time.time()
-                if file.tell() == 0:
-                    writer.write(
-                        Event(wall_time=now, file_version="brain.Event:2").SerializeToString()
-                    )
-                for row in rows:
-                    event = Event(wall_time=now, step=row["steps"])
-                    for name, value in row.items():
-                        if name != "steps" and not math.isnan(value):
-                            event.summary.value.add(tag=name, simple_value=value)
-                    writer.write(event.SerializeToString())
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / self._name).open("ab") as file:
+            writer, now = RecordWriter(file), time.time()
+            if file.tell() == 0:
+                writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+            for row in rows:
+                event = Event(wall_time=now, step=row["steps"])
+                for name, value in row.items():
+                    if name != "steps" and not math.isnan(value):
+                        event.summary.value.add(tag=name, simple_value=value)
+                writer.write(event.SerializeToString())

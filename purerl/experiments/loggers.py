@@ -1,17 +1,18 @@
 """Metrics as they come, to whoever watches: a function, or Weights & Biases."""
 
-import hashlib
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from purerl.errors import UsageError
-from purerl.experiments.descriptions import describe
+from purerl.errors import UsageError, brief
+from purerl.experiments.descriptions import describe, title
 from purerl.experiments.job import Job, Row
 from purerl.experiments.records import Record
 from purerl.experiments.text import label_text
+from purerl.own_code.functions import digest
+
+_LONGEST_NAME = 110  # Weights & Biases takes 128 characters
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class RunInfo:
 
     job: Job
     number: int
+    folder_id: str | None = None  # the same again when the run is resumed
 
     @property
     def point(self) -> int:
@@ -60,9 +62,7 @@ class Logs:
     def __init__(self, job: Job, loggers: Iterable[Any]) -> None:
         self._job = job
         self._loggers = [x if isinstance(x, Logger) else _Function(x) for x in loggers]
-
-    def add(self, loggers: Iterable[Logger]) -> None:
-        self._loggers[:0] = loggers
+        self.folder_id: str | None = None
 
     def write(self, records: Mapping[int, Record], since: int) -> None:
         for run in sorted(records) if self._loggers else ():
@@ -70,13 +70,13 @@ class Logs:
             rows = [*timeline.metric_rows(record, since), *timeline.evaluation_rows(record, since)]
             rows.sort(key=lambda row: row["steps"])
             for logger in self._loggers if rows else ():
-                logger.write(RunInfo(self._job, run), rows)
+                logger.write(RunInfo(self._job, run, self.folder_id), rows)
         for logger in self._loggers:
             logger.flush()
 
     def end(self, run: int) -> None:
         for logger in self._loggers:
-            logger.end(RunInfo(self._job, run))
+            logger.end(RunInfo(self._job, run, self.folder_id))
 
     def close(self) -> None:
         for logger in self._loggers:
@@ -90,7 +90,7 @@ def _floats(row: Row) -> Row:
 class _Function(Logger):
     def __init__(self, function: Callable[[Row], Any]) -> None:
         if not callable(function):
-            raise UsageError(f"callback must be a function of one row, got {function!r}")
+            raise UsageError(f"callback must be a function of one row, got {brief(function)}")
         self._function = function
 
     def write(self, run: RunInfo, rows: Sequence[Row]) -> None:
@@ -109,7 +109,7 @@ class WandB(Logger):
         try:
             self._wandb = importlib.import_module("wandb")
         except ImportError:
-            raise UsageError("Weights & Biases needs: pip install 'purerl[wandb]'") from None
+            raise UsageError("Weights & Biases needs its client: pip install wandb") from None
         self._init = {"project": project, **init}
         self._open: dict[int, Any] = {}
 
@@ -120,15 +120,15 @@ class WandB(Logger):
             self._open[run.number].log(_floats(row), step=row["steps"])
 
     def _start(self, run: RunInfo) -> Any:
-        settings = {**describe(run.job.points[run.point]), "seed": run.seed}
-        group = label_text(run.label) or f"{settings['agent']} on {settings['env']}"
-        options = {"group": group, "name": f"{group}, seed {run.seed}" if run.in_sweep else group}
-        if (out := run.job.options.out) is not None:
-            # The config is written once, so its time tells this folder from an earlier one.
-            path = Path(out).expanduser().absolute() / "config.toml"
-            identity = f"{path} {path.stat().st_mtime_ns} {run.number}"
-            options |= {"id": hashlib.sha256(identity.encode()).hexdigest()[:16], "resume": "allow"}
-        config = {**settings, **self._init.get("config", {})}
+        point = run.job.points[run.point]
+        settings = describe(point)
+        name = ", ".join(filter(None, [title([point]), label_text(run.label)]))[:_LONGEST_NAME]
+        # Two studies can share a title and labels, and differ in what they hold fixed.
+        options = {"group": f"{name} ({digest(repr(settings))[:6]})"}
+        options["name"] = f"{name}, seed {run.seed}" if run.in_sweep else name
+        if run.folder_id is not None:
+            options |= {"id": digest(f"{run.folder_id} {run.number}"), "resume": "allow"}
+        config = {**settings, "seed": run.seed, **self._init.get("config", {})}
         return self._wandb.init(**{**options, **self._init, "config": config}, reinit="create_new")
 
     def end(self, run: RunInfo) -> None:

@@ -1,7 +1,7 @@
 """run.json: which call a folder belongs to, and where it ran."""
 
+import contextlib
 import functools
-import inspect
 import json
 import os
 import platform
@@ -12,12 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from purerl.agents import AGENTS
 from purerl.errors import UsageError
 from purerl.experiments.config import to_toml
-from purerl.experiments.descriptions import describe, is_own_code, own_code, own_parts, plain, title
+from purerl.experiments.descriptions import describe, is_own_code, own_code, plain, title
 from purerl.experiments.devices import Devices
-from purerl.experiments.fingerprints import array_digest, code_digests
+from purerl.experiments.fingerprints import array_digest, code_digests, fingerprints
 from purerl.experiments.job import Job, Point
 from purerl.experiments.options import RESULT_OPTIONS
 from purerl.experiments.records import without_keys
@@ -39,12 +38,14 @@ def manifest_of(job: Job, devices: Devices) -> Manifest:
     for name in ("from_state", "from_weights"):
         if getattr(job.options, name) is not None:
             call[name] = array_digest(without_keys(job.source))
-    digests: dict[int, Any] = {}
     points = [_entry(point) for point in job.points]
-    for runs in job.groups():
-        first, *others = dict.fromkeys(run // job.runs_per_point for run in runs)
+    stored: list[Any] = []
+    for first, *others in job.point_groups():
         if any(map(is_own_code, points[first]["settings"].values())):
-            digests |= dict.fromkeys([first, *others], code_digests(job.points[first]))
+            code = {"code": code_digests(job.points[first]), "fingerprint": len(stored)}
+            stored.append(fingerprints(job.points[first]))
+            for i in (first, *others):
+                points[i] |= code
     return {
         "purerl_format": FORMAT,
         "finished": False,
@@ -52,7 +53,8 @@ def manifest_of(job: Job, devices: Devices) -> Manifest:
         "versions": versions(),
         "devices": {"kind": devices[0].device_kind, "count": len(devices)},
         "call": call,
-        "points": [{**entry, "code": digests.get(i)} for i, entry in enumerate(points)],
+        "points": points,
+        "fingerprints": stored,
     }
 
 
@@ -69,7 +71,9 @@ def _source_digest() -> str:
 
 
 def _entry(point: Point) -> dict[str, Any]:
-    return {"label": plain(point.label), "settings": describe(point), "budget": vars(point.budget)}
+    entry = {"label": plain(point.label), "settings": describe(point), "budget": vars(point.budget)}
+    made = {} if point.arguments is None else {"arguments": plain(point.arguments)}
+    return {**entry, **made, "code": None}
 
 
 def _plain_key(key: jax.Array) -> dict[str, Any]:
@@ -103,7 +107,9 @@ def config_text(manifest: Manifest, job: Job) -> str:
     entries = manifest["points"]
     swept = {name for entry in entries for name in entry["label"]}
     all_settings = [
-        {k: x for k, x in entry["label"].items() if k.startswith("env.")} | entry["settings"]
+        {k: x for k, x in entry["label"].items() if k.startswith("env.")}
+        | entry["settings"]
+        | ({"arguments": entry["arguments"]} if "arguments" in entry else {})
         for entry in entries
     ]
     shared = {
@@ -134,6 +140,13 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def began_unevaluated(folder: str | os.PathLike[str] | None) -> bool:
+    """Whether the folder's call had no evaluations, as a sweep of 0.1.2 had none by default."""
+    with contextlib.suppress(UsageError):  # any other folder is judged when it is opened
+        return folder is not None and read_manifest(Path(folder))["call"]["eval_episodes"] is None
+    return False
+
+
 def _check_shape(manifest: Manifest) -> None:
     missing = {"finished", "title", "versions"} - manifest.keys()
     missing |= {"seeds", *RESULT_OPTIONS} - set(manifest["call"])
@@ -143,61 +156,10 @@ def _check_shape(manifest: Manifest) -> None:
         raise KeyError(min(missing))
 
 
-def saved_settings(entry: dict[str, Any]) -> dict[str, Any]:
-    """With the default of any setting that the agent has gained since the folder was written."""
-    factory = AGENTS.get(entry["settings"]["agent"])
-    parameters = inspect.signature(factory).parameters.values() if factory else ()
-    return {x.name: plain(x.default) for x in parameters} | entry["settings"]
-
-
-def differences(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [
-        f"{name} was {saved.get(name, 'not set')} and is now {new.get(name, 'not set')}"
-        for name in {**saved, **new}
-        if saved.get(name, ...) != new.get(name, ...)
-    ]
-
-
-def code_difference(entry: dict[str, Any], digests: dict[str, str] | None) -> str | None:
-    """Only under the same `versions`: others can trace the same code to another program."""
-    for part in ("environment", "agent") if entry["code"] and digests else ():
-        if entry["code"][part] != digests[part]:  # type: ignore[index]
-            own = own_parts(entry["settings"], of_env=part == "environment")
-            return f"the {part}'s code has changed" + (f" ({', '.join(own)})" if own else "")
-    return None
-
-
-def first_difference(saved: Manifest, new: Manifest) -> str | None:
-    """How the new call differs from the saved one, if it does."""
-    found = differences(saved["call"], new["call"])
-    if len(saved["points"]) != len(new["points"]):
-        swept = ", ".join({k: 0 for x in saved["points"] + new["points"] for k in x["label"]})
-        sizes = f"{len(saved['points'])} points and now has {len(new['points'])}"
-        return ", ".join([*found, f"the grid over {swept} had {sizes}"])
-    for i, (before, now) in enumerate(zip(saved["points"], new["points"], strict=True)):
-        where = f"at point {i}, " if len(new["points"]) > 1 else ""
-        if changed := differences(saved_settings(before), now["settings"]):
-            return ", ".join([*found, where + ", ".join(changed)])
-        comparable = not found and saved["versions"] == new["versions"]
-        if comparable and (code := code_difference(before, now["code"])):
-            return where + code
-    return ", ".join(found) or None
-
-
-def unconfirmed_code(saved: Manifest, new: Manifest) -> list[str]:
-    """The user's own code that traces to another program since an upgrade, edited or not."""
-    parts = (
-        own
-        for before, now in zip(saved["points"], new["points"], strict=True)
-        for part, digest in (now["code"] or {}).items()
-        if digest != (before["code"] or {}).get(part)
-        for own in own_parts(now["settings"], of_env=part == "environment")
-    )
-    return list(dict.fromkeys(parts))
-
-
 def upgraded(saved: Manifest, new: Manifest) -> Manifest:
     """With the new call's versions and digests, against which later edits show."""
-    pairs = zip(saved["points"], new["points"], strict=True)
-    points = [{**before, "code": now["code"]} for before, now in pairs]
-    return {**saved, "versions": new["versions"], "points": points}
+    points = [
+        {**before, "code": now["code"], "fingerprint": now.get("fingerprint")}
+        for before, now in zip(saved["points"], new["points"], strict=True)
+    ]
+    return {**saved, "points": points, **{k: new[k] for k in ("versions", "fingerprints")}}

@@ -3,10 +3,11 @@
 import dataclasses
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from purerl.agents.rules import Count, Flag, Real
-from purerl.errors import UsageError, unknown
+from purerl.errors import UsageError, brief, unknown
 from purerl.loop.evaluation import EPISODES
 
 RESULT_OPTIONS = ("log_points", "eval_every", "eval_episodes", "eval_greedy", "target_return")
@@ -31,11 +32,12 @@ class Options:
     progress: bool | None = None
     devices: Any = None
     max_memory_bytes: int | None = None
+    both_ways: bool = False  # the command's own: score final policies greedily and by sampling
 
     @classmethod
     def of(cls, **given: Any) -> Self:
         """Checked options, each in one type."""
-        known = [field.name for field in dataclasses.fields(cls)]
+        known = [field.name for field in dataclasses.fields(cls) if field.name != "both_ways"]
         for name in given.keys() - set(known):
             raise unknown("option", name, known)
         values = {name: value for name, value in given.items() if value is not None}
@@ -51,6 +53,10 @@ class Options:
             raise UsageError("checkpoint_every needs out, the folder for the checkpoints")
         if "from_state" in values and "from_weights" in values:
             raise UsageError("give from_state or from_weights, not both")
+        if "out" in values:
+            if not isinstance(values["out"], str | os.PathLike):
+                raise UsageError(f"out must be a path, got {brief(values['out'])}")
+            values["out"] = Path(values["out"]).expanduser().absolute()  # whatever `chdir` follows
         callback = values.get("callback", ())
         values["callback"] = tuple(callback) if isinstance(callback, list | tuple) else (callback,)
         return cls(**values)

@@ -1,19 +1,23 @@
 """Figures of runs and sweeps: learning curves with intervals."""
 
 import io
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
+from purerl.experiments.files import saving
 from purerl.experiments.score_plots import draw_sensitivity, draw_two_settings
 from purerl.experiments.statistics import mean_curve
 from purerl.experiments.text import figure_text, label_text, printable, value_text
 from purerl.loop import Run
 
 _MAX_CURVES = 10
+_MAX_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -22,35 +26,80 @@ class _Curve:
     steps: np.ndarray
     values: np.ndarray  # [seeds, times]
     diverged: int
+    task: Any  # where a sweep is over environments
 
 
 def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any:
     """A Matplotlib figure of runs, batches of runs and sweeps, saved to `path` if that is given.
 
     Each curve is a mean over seeds with its 95% bootstrap interval. Pass a dict to name them.
+    A dict of metrics, such as those of `advance` stacked along a last axis, is drawn as a run.
     """
+    results = tuple(_Chunks(x) if _Chunks.fits(x) else x for x in results)
     if len(results) == 1 and isinstance(results[0], Mapping):
-        named = [(printable(str(name)), result) for name, result in results[0].items()]
+        given = results[0].items()
+        named = [(printable(str(k)), _Chunks(x) if _Chunks.fits(x) else x) for k, x in given]
     else:
         named = [(_title(result) if len(results) > 1 else "", result) for result in results]
     if not named:
         raise UsageError("plot needs a run or a sweep")
-    only = named[0][1] if len(named) == 1 else None
-    varied = [] if only is None or isinstance(only, Run) else _varied(only.points)
-    panels = 2 if len(varied) in (1, 2) else 1
-    figure = _figure(figsize=(6.4 * panels, 4.4), layout="constrained")
-    axes = figure.subplots(1, panels, squeeze=False)[0]
-    _draw_curves(axes[0], [x for name, result in named for x in _curves(name, result, metric)])
-    axes[0].set_ylabel(figure_text(metric))
-    figure.suptitle(figure_text(_shared_title([_title(result) for _, result in named])), wrap=True)
-    if panels == 2:
-        assert only is not None
+    title = _shared_title([_title(result) for _, result in named])
+    curves = [x for name, result in named for x in _curves(name, result, metric)]
+    tasks = list(dict.fromkeys(curve.task for curve in curves))
+    only: Any = named[0][1] if len(named) == 1 and len(tasks) == 1 else None
+    varied = _varied(getattr(only, "points", [{}]))
+    panels = 2 if len(varied) in (1, 2) else len(tasks)
+    rows, columns = -(-panels // _MAX_COLUMNS), min(panels, _MAX_COLUMNS)
+    figure = _figure(figsize=(6.4 * columns, 4.4 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
+    for panel, task in zip(axes, tasks, strict=False):
+        _draw_curves(panel, [curve for curve in curves if curve.task == task])
+        panel.set_ylabel(
+            figure_text(metric + f" on {task}" * (task is not None and len(tasks) > 1))
+        )
+        if any(isinstance(x, _Chunks) and "steps" not in x.given for _, x in named):
+            panel.set_xlabel("calls of advance")
+    figure.suptitle(figure_text(title), wrap=True)
+    if len(varied) in (1, 2):
         scored = only.scored_metric(None if metric == "episode_return" else metric)
         draw = draw_sensitivity if len(varied) == 1 else draw_two_settings
         draw(axes[1], only.points, only.statistics(scored), varied, f"final {figure_text(scored)}")
-    if path is not None:
+    if isinstance(path, str | os.PathLike):
+        path = Path(path)
+        path = path if path.suffix else path.with_suffix(".png")
+        with saving(path) as file:
+            figure.savefig(file, format=path.suffix[1:], dpi=120)
+    elif path is not None:
         figure.savefig(path, dpi=120)
     return figure
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """Arrays by name, such as the stacked metrics of `advance`, with time as their last axis."""
+
+    given: Mapping[str, Any]
+    title = ""
+    points = ({},)  # type: ignore[var-annotated]
+    steps = np.inf
+
+    @staticmethod
+    def fits(x: Any) -> bool:
+        arrays = isinstance(x, Mapping) and x and all(hasattr(y, "shape") for y in x.values())
+        if arrays and (len({y.shape for y in x.values()}) > 1 or not next(iter(x.values())).shape):
+            raise UsageError(
+                "metrics to plot must be arrays of one shape, with time as the last axis"
+            )
+        return bool(arrays)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        shape = next(iter(self.given.values())).shape
+        return {"steps": np.broadcast_to(np.arange(1, shape[-1] + 1), shape), **self.given}
+
+    @property
+    def diverged(self) -> np.ndarray:
+        return np.zeros(self.metrics["steps"].shape[:-1], bool)
 
 
 def _figure(**options: Any) -> Any:
@@ -71,7 +120,7 @@ def _title(result: Any) -> str:
     if isinstance(result, Run):
         return f"{result.agent.name} on {result.env.name}"
     if not hasattr(result, "points"):
-        raise UsageError(f"plot takes runs and sweeps, got {result!r}")
+        raise UsageError(f"plot takes runs, sweeps and dicts of metrics, got {brief(result)}")
     return result.title
 
 
@@ -98,10 +147,14 @@ def _curves(name: str, result: Any, metric: str) -> list[_Curve]:
     stopped = np.asarray(getattr(result, "finished", False))[..., None]
     taken = np.asarray(getattr(result, "steps_by_run", result.steps))[..., None]
     values = np.where(stopped | (steps <= taken), _held(values), values)
-    varied = _varied(points)
+    varied = [name for name in _varied(points) if name != "env"]
+    several = len({str(x.get("env")) for x in points}) > 1
+    tasks = [x.get("env") if several else None for x in points]
     labels = [label_text({key: x[key] for key in varied if key in x}) for x in points]
     return [
-        _Curve(", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i])
+        _Curve(
+            ", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i], tasks[i]
+        )
         for i, label in enumerate(labels)
     ]
 

@@ -8,6 +8,7 @@ import dataclasses
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Agent
@@ -17,7 +18,7 @@ from purerl.experience import Budget
 from purerl.experiments.devices import Layout
 from purerl.experiments.records import with_keys, without_keys
 from purerl.experiments.sources import started_from
-from purerl.loop import Policy, State, evaluate
+from purerl.loop import Evaluation, Policy, State, evaluate
 from purerl.loop.state import initial_state
 from purerl.loop.training import empty_log, run_iterations
 from purerl.pytrees import Tree
@@ -65,22 +66,31 @@ def policy_arrays(state: State, agent: Agent, env: Env) -> dict[str, Tree]:
     return {name: getattr(policy, name) for name in fields if name not in ("agent", "task")}
 
 
-@partial(Program, static_argnames=("layout", "episodes", "greedy"))
-def score(
-    done: Array, inputs: Tree, state: Tree, layout: Layout, episodes: int, greedy: bool
-) -> tuple[Tree, Tree]:
-    """Each run's mean evaluation, and the policy that got it."""
+def means_of(result: Evaluation) -> dict[str, Array]:
+    score = result.returns.mean()
+    return {
+        "eval_return": score,
+        "eval_length": jnp.where(jnp.isnan(score), jnp.nan, result.lengths.mean()),
+        "eval_unfinished": (~result.finished).mean(),
+    }
 
-    def one(done: Array, run: Tree) -> Tree:
+
+@partial(Program, static_argnames=("layout", "episodes"))
+def score(
+    when: Tree, inputs: Tree, state: Tree, layout: Layout, episodes: int
+) -> tuple[Tree, Tree]:
+    """Each run's mean evaluation, and the policy that got it.
+
+    `when` has the iterations "done", and "greedy" unless the program is only ever that.
+    """
+
+    def one(when: Tree, run: Tree) -> Tree:
         run = with_keys(run)
         state, agent, env = run["state"], run["agent"], run["env"]
-        key = jax.random.fold_in(jax.random.fold_in(run["key"], _EVALUATION_STREAM), done)
-        result = evaluate(key, Policy.of(state, agent, env), env, episodes, greedy)
-        means = {
-            "eval_return": result.returns.mean(),
-            "eval_length": result.lengths.mean(),
-            "eval_unfinished": (~result.finished).mean(),
-        }
-        return means, policy_arrays(state, agent, env)
+        policy, greedy = Policy.of(state, agent, env), when.get("greedy", True)
+        key = jax.random.fold_in(jax.random.fold_in(run["key"], _EVALUATION_STREAM), when["done"])
+        return means_of(evaluate(key, policy, env, episodes, greedy)), policy_arrays(
+            state, agent, env
+        )
 
-    return layout.map(one, done, {**inputs, "state": state}, out_like=(0, 0))
+    return layout.map(one, when, {**inputs, "state": state}, out_like=(0, 0))

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import contextlib
 import math
 import sys
 from typing import Any
@@ -44,4 +45,5 @@ class Bar:
         self._bar.total -= steps
 
     def close(self, *error: Any) -> None:
-        self._bar.close()
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            self._bar.close()

@@ -12,13 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.envs.parameters import path_name
 from purerl.errors import UsageError
-from purerl.pytrees import Tree, pytree, static
+from purerl.pytrees import Tree, by_path, path_name, pytree, static
 
 Record = dict[str, np.ndarray]
 
 REPLAY = "state/experience/"
+EVALUATED = ("eval_length", "eval_return", "eval_unfinished")
+OTHER_WAY = "other_way_return"
+"""The final policy's score by sampling, if its evaluations are greedy, and the other way round."""
+_MEMORY = "state/episodes/memory/"
 
 
 @pytree
@@ -48,8 +51,7 @@ def with_keys(tree: Tree) -> Tree:
     return jax.tree.map(wrap, tree, is_leaf=is_raw)
 
 
-def flatten(tree: Tree) -> dict[str, Any]:
-    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+flatten = by_path
 
 
 def unflatten(like: Tree, record: Mapping[str, np.ndarray]) -> Tree:
@@ -60,6 +62,8 @@ def unflatten(like: Tree, record: Mapping[str, np.ndarray]) -> Tree:
         if leaf.size == 0:  # Orbax cannot store these
             return np.zeros(leaf.shape, leaf.dtype)
         array = record.get(name)
+        if array is not None and name.startswith(_MEMORY) and array.dtype == np.float32:
+            array = array.astype(leaf.dtype)  # 0.1.2 kept a cell's integers as floats
         if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
             found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
             raise UsageError(

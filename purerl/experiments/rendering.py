@@ -14,8 +14,10 @@ import numpy as np
 from purerl.agents.rules import Count, Real
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
+from purerl.experiments.files import saving
 from purerl.loop import Policy, evaluate
 from purerl.loop.state import as_key
+from purerl.own_code import up_to_date
 from purerl.pytrees import Tree
 
 
@@ -59,6 +61,8 @@ def render(
     jax.eval_shape(
         lambda: evaluate(key, policy, env, episodes=1)
     )  # refuses a policy that does not fit
+    if policy.diverged:
+        raise UsageError("this policy has diverged, so there is no episode to show")
     length = min(max_steps, env.task.max_steps or max_steps)
     obs, state, reward, ended = _play(key, policy, env, length, bool(greedy))
     length = int(np.argmax(ended)) + 1 if np.any(ended) else length
@@ -70,10 +74,14 @@ def render(
         seen, inner = jax.tree.map(lambda x, t=t: x[t], (obs, state))
         frame = scene(seen) if draw is None else Image.fromarray(np.asarray(draw(seen, inner)))
         frames.append(scenes.captioned(frame, f"step {t + 1}    return {returns[t]:.4g}"))
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0)
+    with saving(path) as file:
+        frames[0].save(
+            file, "GIF", save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0
+        )
     return Animation(path, float(returns[-1]), length)
 
 
+@up_to_date
 @partial(jax.jit, static_argnames=("length", "greedy"))
 def _play(key: jax.Array, policy: Policy, env: Env, length: int, greedy: bool) -> Any:
     def step(carry: Tree, key: jax.Array) -> tuple[Tree, Tree]:

@@ -1,6 +1,7 @@
 """From records to what `fit`, `sweep` and `load` return."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +13,13 @@ from purerl.experiments import plots
 from purerl.experiments.descriptions import title
 from purerl.experiments.groups import state_shapes
 from purerl.experiments.job import Job, Point, Timeline
-from purerl.experiments.programs import policy_arrays
+from purerl.experiments.programs import means_of, policy_arrays
 from purerl.experiments.records import REPLAY, Record, under, unflatten, with_keys
 from purerl.experiments.sweeps import Sweep
 from purerl.experiments.text import html_table, score_text
-from purerl.loop import Policy, Run
-from purerl.pytrees import Tree, pytree, static
+from purerl.loop import Policy, Run, evaluate
+from purerl.loop.evaluation import EPISODES
+from purerl.pytrees import Tree, is_traced, pytree, static
 
 
 @pytree
@@ -38,7 +40,12 @@ class FittedRun(Run):
         """The policy with the highest evaluation: the latest one, among equals."""
         if self.best is None:
             raise UsageError("the best policy is kept at each evaluation, so it needs eval_every")
-        return dataclasses.replace(self.policy, **self.best)
+        policy = dataclasses.replace(self.policy, **self.best)
+        if not is_traced(diverged := policy.diverged) and diverged:
+            raise UsageError(
+                "there is no best policy: the run diverged before its first evaluation"
+            )
+        return policy
 
     def plot(self, path: Any = None, metric: str = "episode_return") -> Any:
         """Its learning curve, as a Matplotlib figure."""
@@ -60,8 +67,16 @@ def sweep_of(job: Job, records: Mapping[int, Record]) -> Sweep:
     def restore(point: int, record: Record) -> FittedRun:
         return _restore(record, job.points[point], job.timelines[point], job.key)
 
+    @functools.cache
+    def evaluate_now(number: int, greedy: bool) -> dict[str, Any]:
+        run = restore(number // job.runs_per_point, records[number])
+        episodes = job.options.eval_episodes or EPISODES
+        result = evaluate(jax.random.key(0), run.policy, run.env, episodes, greedy)
+        return jax.device_get(means_of(result))
+
     labels = [point.label for point in job.points]
-    return Sweep(title(job.points), labels, job.runs_per_point, job.timelines, records, restore)
+    seeds, timelines = job.runs_per_point, job.timelines
+    return Sweep(title(job.points), labels, seeds, timelines, records, restore, evaluate_now)
 
 
 def as_asked(job: Job, runs: Sweep) -> Any:

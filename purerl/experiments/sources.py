@@ -3,10 +3,11 @@
 import dataclasses
 
 import jax
+import numpy as np
 
 from purerl.agents import Agent
 from purerl.envs import Env
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.experiments.job import Point
 from purerl.experiments.records import flatten, without_keys
 from purerl.loop import Policy, Run, State
@@ -17,7 +18,10 @@ from purerl.pytrees import Tree, strongly_typed
 
 def whole_state(run: Run) -> State:
     if not isinstance(run, Run):
-        raise UsageError(f"from_state takes a run or its folder, got {run!r}")
+        raise UsageError(
+            f"from_state takes a run or its folder, got {brief(run)}; "
+            "give the run itself, or go on from a bare state with purerl.advance"
+        )
     if run.state.experience is None:
         raise UsageError("this run's replay buffer was too large to keep; use from_weights")
     return _checked(run, run.state)
@@ -26,15 +30,19 @@ def whole_state(run: Run) -> State:
 def weights(run: Run | Policy) -> dict[str, Tree]:
     """The weights, with the normalisers that give their inputs and values a meaning."""
     if isinstance(run, Policy):
-        return {"params": run.params, "observations": run.normalizer, "scale": run.reward_scale}
+        kept = {"params": run.params, "observations": run.normalizer, "scale": run.reward_scale}
+        return _checked(run, kept)
     if not isinstance(run, Run):
-        raise UsageError(f"from_weights takes a run, its folder or a policy, got {run!r}")
-    return _checked(run, weights(run.policy))
+        raise UsageError(
+            f"from_weights takes a run, its folder or a policy, got {brief(run)}; "
+            "weights need their normalisers, so give run.policy"
+        )
+    return weights(run.policy)
 
 
-def _checked(run: Run, source: Tree) -> Tree:
-    if run.diverged.shape:
-        raise UsageError(f"cannot start from a batch of runs, of shape {run.diverged.shape}")
+def _checked(run: Run | Policy, source: Tree) -> Tree:
+    if shape := np.shape(run.reward_scale if isinstance(run, Policy) else run.diverged):
+        raise UsageError(f"cannot start from a batch of runs, of shape {shape}")
     if run.diverged:
         raise UsageError("cannot start from a run that has diverged")
     return source

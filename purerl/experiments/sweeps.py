@@ -3,6 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from purerl.errors import UsageError, resolve
 from purerl.experiments import plots
 from purerl.experiments.descriptions import plain
+from purerl.experiments.grids import ENV
 from purerl.experiments.job import Timeline
-from purerl.experiments.records import Record, under
+from purerl.experiments.records import EVALUATED, OTHER_WAY, Record, under
+from purerl.experiments.scores import has_outlasted, last_tenth, with_failures_last
 from purerl.experiments.statistics import (
     STATISTICS,
     Interval,
@@ -28,11 +31,17 @@ from purerl.experiments.text import (
     value_text,
 )
 from purerl.loop.divergence import is_fault, read_fault
+from purerl.loop.evaluation import EPISODES
 
 PointLike = int | Mapping[str, Any]
 """A point's index, or values that only one point has."""
 
 _MAX_ROWS_SHOWN = 30
+_SO_FAR = {
+    "episode_return": "state/episodes/total_reward",
+    "episode_length": "state/episodes/length",
+}
+_APART = "this sweep has several environments, whose scores cannot be compared"
 
 
 class Sweep:
@@ -46,9 +55,12 @@ class Sweep:
         timelines: Sequence[Timeline],
         records: Mapping[int, Record],
         restore: Callable[[int, Record], Any],
+        evaluate_now: Callable[[int, bool], Mapping[str, Any]] | None = None,
     ) -> None:
         self.title, self.points, self.seeds = title, points, seeds
         self._timelines, self._records, self._restore = timelines, records, restore
+        self._evaluate_now = evaluate_now
+        self.folder: Path | None = None  # where it was written, if this process wrote it
 
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
@@ -95,30 +107,53 @@ class Sweep:
             raise UsageError(f"{len(found)} points have {label_text(point)}; give a point's index")
         return found[0]
 
-    def scores(self, metric: str | None = None) -> np.ndarray:
-        """[points, seeds]: each run's last evaluation, or its mean over its last tenth.
+    @property
+    def tasks(self) -> dict[Any, list[int]]:
+        """The points of each environment, where "env" is swept. Scores never cross these."""
+        tasks: dict[Any, list[int]] = {}
+        for i, point in enumerate(self.points):
+            tasks.setdefault(point.get("env"), []).append(i)
+        return tasks
 
-        By default that is of "eval_return" if all runs have been evaluated, and otherwise of
-        "episode_return". A run that has diverged gets the lowest value seen anywhere in the sweep.
+    def scores(self, metric: str | None = None) -> np.ndarray:
+        """[points, seeds]: the evaluation of each run's final policy.
+
+        A `metric` of training gives its mean over the last tenth of each run instead. A run that
+        has diverged gets the lowest value seen on its environment, with those parameters.
         """
         metric = self.scored_metric(metric)
-        values = {**self.metrics, **self.evaluations}[metric].astype(np.float64)
-        seen = np.isfinite(values)
-        last = np.where(seen, np.arange(1, seen.shape[-1] + 1), 0).max(-1, keepdims=True)
-        first = last - 1 if metric in self.evaluations else last - np.ceil(last / 10)
-        counted = seen & (np.arange(seen.shape[-1]) >= first)
-        with np.errstate(invalid="ignore"):
-            scores = np.where(counted, values, 0).sum(-1) / counted.sum(-1)
-        everything = values[seen]
-        if metric == "eval_return":
-            everything = np.append(everything, self.metrics["episode_return"])
-        everything = everything[np.isfinite(everything)]
-        return np.where(self.diverged, everything.min() if everything.size else np.nan, scores)
+        scores = self._own_scores(metric)
+        seen = [x[metric] for x in (self.metrics, self.evaluations) if metric in x]
+        seen += [self.metrics["episode_return"]] if metric == "eval_return" else []
+        tasks = [
+            label_text({k: x for k, x in sorted(point.items()) if k == "env" or k.startswith(ENV)})
+            for point in self.points
+        ]
+        return with_failures_last(scores, self._failed(metric), seen, tasks)
+
+    @property
+    def cut_off(self) -> np.ndarray:
+        """[points, seeds]: how many episodes of the last evaluation never ended."""
+        episodes = self._timelines[0].options.eval_episodes or EPISODES
+        return np.rint(np.nan_to_num(self._last_evaluation("eval_unfinished")) * episodes).astype(
+            int
+        )
+
+    def other_way(self) -> tuple[str, np.ndarray]:
+        """ "sampled" if evaluations are greedy, or else "greedy", and the final scores that way."""
+        greedy = not self._timelines[0].options.eval_greedy
+        scores = np.full(len(self.points) * self.seeds, np.nan)
+        for run, record in self._records.items():
+            scores[run] = record.get(OTHER_WAY, np.nan)
+            if np.isnan(scores[run]) and self._evaluate_now and not is_fault(record["state/fault"]):
+                scores[run] = self._evaluate_now(run, greedy)["eval_return"]
+        return "greedy" if greedy else "sampled", scores.reshape(-1, self.seeds)
 
     def summary(self, metric: str | None = None, confidence: float = 0.95) -> Any:
         """A pandas table: each point's mean, median and interquartile mean of `scores`.
 
-        Each has a bootstrap interval over seeds. "seeds" counts the runs that have a score.
+        Each has a bootstrap interval over seeds. "seeds" counts the runs that have begun, and
+        "cut_off" the evaluation's episodes that never ended and count with their return so far.
         """
         import pandas as pd
 
@@ -130,28 +165,46 @@ class Sweep:
         self, metric: str | None = None, confidence: float = 0.95
     ) -> list[dict[str, Any]]:
         """The rows of `summary` as dicts, without the points' values."""
-        rows = []
-        for scores, diverged in zip(self._known_scores(metric), self.diverged, strict=True):
-            row = summarize(scores[:0] if diverged.all() else scores, confidence)
-            rows.append({**row, "seeds": len(scores), "diverged": int(diverged.sum())})
+        metric, rows = self.scored_metric(metric), []
+        cut_off = self.cut_off if metric in EVALUATED else np.zeros_like(self.diverged, int)
+        for scores, failed, cut in zip(
+            self._known_scores(metric), self._failed(metric), cut_off, strict=True
+        ):
+            row = summarize(scores[:0] if failed.all() else scores, confidence)
+            seeds = int(failed.size if failed.all() else len(scores))
+            rows.append(
+                {**row, "seeds": seeds, "diverged": int(failed.sum()), "cut_off": int(cut.sum())}
+            )
         return rows
 
-    def best(self, metric: str | None = None, statistic: str = "iqm") -> dict[str, Any]:
-        """The point with the highest `statistic` over seeds. Ties go to the higher mean."""
-        statistic = resolve("statistic", statistic, STATISTICS)
+    def best(
+        self, metric: str | None = None, statistic: str = "iqm", env: str | None = None
+    ) -> dict[str, Any]:
+        """The point with the highest `statistic` over seeds. Ties go to the higher mean.
+
+        A sweep over several environments has a best point only for one `env` of them.
+        """
+        statistic, tasks = resolve("statistic", statistic, STATISTICS), self.tasks
+        if env is None and len(tasks) > 1:
+            raise UsageError(f"{_APART}; choose one, as in best(env={next(iter(tasks))!r})")
+        named = {str(task): points for task, points in tasks.items()}
+        among = (
+            range(len(self.points)) if env is None else named[resolve("environment", env, named)]
+        )
         rows = self.statistics(metric)
-        scored = [i for i, row in enumerate(rows) if not np.isnan(row[statistic])]
+        scored = [i for i in among if not np.isnan(rows[i][statistic])]
         if not scored:
-            raise UsageError("no point has a score: its runs have diverged, or ended no episode")
+            raise UsageError("no point has a score: its runs have diverged, or have not begun")
         return self.points[max(scored, key=lambda i: (rows[i][statistic], rows[i]["mean"]))]
 
     def probability_of_improvement(
         self, point: PointLike, over: PointLike, metric: str | None = None, confidence: float = 0.95
     ) -> Interval:
         """The chance that a run of `point` scores above a run of `over`, with its interval."""
-        scores = self._known_scores(metric)
-        a, b = scores[self.index(point)], scores[self.index(over)]
-        return probability_of_improvement(a, b, confidence)
+        a, b, scores = self.index(point), self.index(over), self._known_scores(metric)
+        if self.points[a].get("env") != self.points[b].get("env"):
+            raise UsageError(f"{_APART}; give two points of the same one")
+        return probability_of_improvement(scores[a], scores[b], confidence)
 
     def divergences(self) -> list[str]:
         """For each run that diverged: when, and in what."""
@@ -182,13 +235,47 @@ class Sweep:
         return plots.plot(self, path=path, metric=metric)
 
     def scored_metric(self, metric: str | None) -> str:
-        if metric is not None:
-            return resolve("metric", metric, {**self.metrics, **self.evaluations})
-        if "eval_return" not in self.evaluations:
-            return "episode_return"
-        first = np.array([timeline.steps(timeline.evaluations[0]) for timeline in self._timelines])
-        waiting = (self.steps_by_run > 0) & (self.steps_by_run < first[:, None])
-        return "episode_return" if waiting.any() else "eval_return"
+        """Returns in training stand in only where the runs were loaded without their policies."""
+        evaluated = self._evaluate_now or all(map(self._evaluations_done, self._records))
+        if metric is None:
+            return "eval_return" if evaluated else "episode_return"
+        return resolve(
+            "metric", metric, [*self.metrics, *self.evaluations, *EVALUATED * bool(evaluated)]
+        )
+
+    def _own_scores(self, metric: str) -> np.ndarray:
+        if metric in EVALUATED:
+            return self._last_evaluation(metric)
+        scores = last_tenth(self.metrics[metric])
+        if metric not in _SO_FAR or any(_SO_FAR[metric] not in x for x in self._records.values()):
+            return scores
+        so_far, running = (
+            self._each(_SO_FAR[x], float, np.mean) for x in (metric, "episode_length")
+        )
+        windows_done = (self.metrics["steps"] <= self.steps_by_run[..., None]).sum(-1)
+        outlasted = has_outlasted(self.metrics["episode_length"], windows_done, running)
+        return np.where(outlasted, so_far, scores)
+
+    def _failed(self, metric: str) -> np.ndarray:
+        """Also where only the evaluation met a value that is not finite."""
+        if metric not in EVALUATED or self.scored_metric(None) != "eval_return":
+            return self.diverged
+        spoilt = ~np.isfinite(self._last_evaluation("eval_return")) & (self.steps_by_run > 0)
+        return self.diverged | spoilt
+
+    def _evaluations_done(self, run: int) -> int:
+        times = self._timelines[run // self.seeds].evaluations
+        return int((times <= self._records[run]["iterations"]).sum())
+
+    def _last_evaluation(self, name: str) -> np.ndarray:
+        """A run that has had none gets one now."""
+        values = np.full(len(self.points) * self.seeds, np.nan)
+        for run, record in self._records.items():
+            if done := self._evaluations_done(run):
+                values[run] = record[f"evaluations/{name}"][done - 1]
+            elif self._evaluate_now:
+                values[run] = self._evaluate_now(run, self._timelines[0].options.eval_greedy)[name]
+        return values.reshape(-1, self.seeds)
 
     def _known_scores(self, metric: str | None) -> list[np.ndarray]:
         return [scores[~np.isnan(scores)] for scores in self.scores(metric)]
@@ -223,16 +310,25 @@ class Sweep:
         names = list(dict.fromkeys(name for point in self.points for name in point))
         rows = list(enumerate(self.statistics()))
         if left_out := max(len(rows) - (limit or len(rows)), 0):
-            rows = sorted(rows, key=lambda x: np.nan_to_num(-x[1]["iqm"], nan=np.inf))[:limit]
-        table = [["point", *map(printable, names), *STATISTICS, "diverged"]]
+            rank: dict[int, int] = {}
+            for points in self.tasks.values():
+                ranked = sorted(points, key=lambda i: np.nan_to_num(-rows[i][1]["iqm"], nan=np.inf))
+                rank |= {point: place for place, point in enumerate(ranked)}
+            rows = sorted(rows, key=lambda x: rank[x[0]])[:limit]
+        counts = {"diverged": self.seeds}
+        if self.scored_metric(None) == "eval_return" and self.cut_off.any():
+            counts["cut_off"] = self.seeds * (self._timelines[0].options.eval_episodes or EPISODES)
+        table = [
+            ["point", *map(printable, names), *STATISTICS, *(x.replace("_", " ") for x in counts)]
+        ]
         for i, row in rows:
             values = [value_text(self.points[i].get(name, "")) for name in names]
             estimates = [_estimate_text(row, name) for name in STATISTICS]
-            table.append([str(i), *values, *estimates, f"{row['diverged']} of {self.seeds}"])
+            shares = [f"{row[name]} of {whole}" for name, whole in counts.items()]
+            table.append([str(i), *values, *estimates, *shares])
         if left_out:
-            table.append(
-                [f"{left_out} more", *[""] * (len(table[0]) - 2), f"{self.diverged.sum()} in all"]
-            )
+            totals = [f"{getattr(self, name).sum()} in all" for name in counts]
+            table.append([f"{left_out} more", *[""] * (len(table[0]) - len(totals) - 1), *totals])
         return table
 
     def __repr__(self) -> str:

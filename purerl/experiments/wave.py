@@ -7,10 +7,17 @@ import numpy as np
 
 from purerl.experiments.groups import Group
 from purerl.experiments.hosts import fetch
-from purerl.experiments.records import Record, flatten, row, stack, under, unflatten
-from purerl.loop.divergence import is_fault
-
-EVALUATED = ("eval_length", "eval_return", "eval_unfinished")
+from purerl.experiments.records import (
+    EVALUATED,
+    OTHER_WAY,
+    Record,
+    flatten,
+    row,
+    stack,
+    under,
+    unflatten,
+)
+from purerl.pytrees import Tree
 
 
 class Wave:
@@ -23,7 +30,7 @@ class Wave:
         lanes = [*runs, *[runs[-1]] * (group.layout.lanes - len(runs))]
         self._inputs = group.inputs(lanes)
         if runs[0] in saved:
-            stacked = stack([saved[run] for run in lanes])
+            stacked = stack([{OTHER_WAY: np.float32(np.nan), **saved[run]} for run in lanes])
             self.done = int(stacked["iterations"][0])
             self._carry = group.layout.place(
                 unflatten(jax.eval_shape(group.layout.stacked, group.carry), stacked)
@@ -38,6 +45,7 @@ class Wave:
             unscored = np.full((len(lanes), len(self.timeline.evaluations)), np.nan, np.float32)
             names = EVALUATED if unscored.size else ()
             self._told = {f"evaluations/{name}": unscored.copy() for name in names}
+            self._told[OTHER_WAY] = np.full(len(lanes), np.nan, np.float32)
 
     def advance(self, count: int) -> None:
         span = self.group.layout.replicate(np.array([self.done, count], np.int32))
@@ -49,23 +57,27 @@ class Wave:
         self._told["finished"] = np.full(lanes, self.done == self.timeline.budget.iterations)
 
     def evaluate_if_due(self) -> None:
-        options, layout, told = self.options, self.group.layout, self._told
+        options, told = self.options, self._told
         if self.done not in self.timeline.evaluations:
             return
-        done = layout.replicate(np.int32(self.done))
-        means, policies = self.group.score(done, self._inputs, self._carry["state"])
+        means, policies = self._score(options.eval_greedy)
         index = np.searchsorted(self.timeline.evaluations, self.done)
         for name, values in fetch(means).items():
             told[f"evaluations/{name}"][:, index] = values
         scores = np.nan_to_num(told["evaluations/eval_return"][:, : index + 1], nan=-np.inf)
         if options.eval_every:
-            # A diverged policy can still score, as an argmax of NaNs is an action.
-            diverged = is_fault(fetch(self._carry["state"].fault))
-            best = (scores[:, -1] >= scores.max(1)) & ~diverged
+            best = (scores[:, -1] >= scores.max(1)) & (scores[:, -1] > -np.inf)
             for name, new in flatten({"best": fetch(policies)}).items():
                 told.setdefault(name, new)[best] = new[best]
         if options.target_return is not None:
             told["finished"] |= scores[:, -1] >= options.target_return
+        if options.both_ways and self.finished():
+            other = fetch(self._score(not options.eval_greedy)[0])["eval_return"]
+            told[OTHER_WAY] = np.where(told["finished"], other, np.nan)
+
+    def _score(self, greedy: bool) -> tuple[Tree, Tree]:
+        when = self.group.scoring_at(self.done, greedy)
+        return self.group.score(when, self._inputs, self._carry["state"])
 
     def reports(self) -> dict[int, Record]:
         """Each live run's record without its state. Later chunks write into these arrays."""

@@ -12,6 +12,7 @@ from purerl.experience import Batch, Clock
 from purerl.loop.iteration import gather, next_batch
 from purerl.loop.state import State, as_key, init
 from purerl.networks.model import Outputs
+from purerl.own_code import edition
 from purerl.updates import Context
 
 _STEPS = 1_000_000  # any budget will do that no warm-up outlasts
@@ -29,8 +30,9 @@ def example_batch(
     env = make_env(env)
     init_key, key = jax.random.split(as_key(key))
     state = init(init_key, agent, env, _STEPS) if state is None else state
-    batch = fresh_batch(key, state, agent, env)
-    return context_at(0, state, agent, env).term_inputs(state.params, batch)
+    with edition((state, agent, env)):
+        batch = fresh_batch(key, state, agent, env)
+        return context_at(0, state, agent, env).term_inputs(state.params, batch)
 
 
 def context_at(iteration: int | Array, state: State, agent: Agent, env: Env) -> Context:

@@ -12,6 +12,8 @@ from purerl.experience import Budget
 from purerl.metrics import Mean
 from purerl.pytrees import pytree, static
 
+BYTES_PER_WINDOW = 200  # a dozen metrics, with their running sums
+
 
 def window_ends(budget: Budget, log_points: int) -> np.ndarray:
     """How many of the budget's iterations are done at the end of each window."""

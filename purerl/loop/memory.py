@@ -1,17 +1,16 @@
 """How much memory is free, and what to lower when a run does not fit in it."""
 
-import contextlib
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import jax
 import psutil
 
 from purerl.agents import Agent
+from purerl.backends import present_devices
 from purerl.compiling import all_equations
 from purerl.errors import UsageError
+from purerl.loop import control_groups
 from purerl.pytrees import Tree, size_in_bytes
 
 SHARE_FOR_RESULTS = 0.25
@@ -22,7 +21,7 @@ _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
 def free_on_host() -> int:
-    """In bytes, within a container's limit and this process's own."""
+    """In bytes, within the limits of this process and of its container or job."""
     limits = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         process = psutil.Process()
@@ -30,8 +29,7 @@ def free_on_host() -> int:
         for kind, used in ((psutil.RLIMIT_AS, usage.vms), (psutil.RLIMIT_DATA, usage.data)):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 limits.append(limit - used)
-        with contextlib.suppress(OSError, ValueError):  # no control group, or "max"
-            limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - usage.rss)
+        limits += control_groups.free_memory(usage.rss)
     return max(min(limits), 0)
 
 
@@ -64,9 +62,18 @@ def least_needed(agent: Agent, state: Tree, iteration: Any = None) -> int:
 
 def check_fit(agent: Agent, state: Tree, iteration: Any = None) -> None:
     """Refuse a run that would not fit even if it were spread over all the devices."""
-    free = free_on_each(jax.devices()) * jax.device_count()
-    if (needed := least_needed(agent, state, iteration)) > free:
+    if (needed := least_needed(agent, state, iteration)) > (free := _free_on_all()):
         raise too_large(agent, state, needed, free)
+
+
+def check_free(needed: int, lower: str) -> None:
+    """Refuse so many bytes, if there is no room for them, naming what to `lower`."""
+    if needed > (free := _free_on_all()):
+        raise refusal(needed, free, lower)
+
+
+def _free_on_all() -> int:
+    return free_on_each(devices := present_devices()) * len(devices)
 
 
 def too_large(agent: Agent, state: Tree, needed: int, free: int) -> UsageError:

@@ -1,5 +1,6 @@
 """A trained policy, whole: raw observations in, the environment's own actions out."""
 
+import math
 from functools import partial
 from typing import Any, Self
 
@@ -9,13 +10,16 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.distributions import Distribution
-from purerl.envs import Env
-from purerl.errors import UsageError
-from purerl.loop.normalizers import ObservationNormalizer, unchanged
+from purerl.envs import EnvLike, make_env
+from purerl.errors import UsageError, brief
+from purerl.loop.divergence import is_fault
+from purerl.loop.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
 from purerl.loop.state import State, as_key
+from purerl.networks.layout import in_env_layout, in_env_units
 from purerl.networks.model import Model, Outputs
-from purerl.pytrees import Tree, is_traced, pytree, repeat, split_axis
-from purerl.spaces import Box, Task
+from purerl.own_code import up_to_date
+from purerl.pytrees import Tree, all_finite, is_traced, pytree, split_axis
+from purerl.spaces import Task
 
 
 @pytree
@@ -27,16 +31,25 @@ class Policy:
 
     params: dict[str, Tree]
     normalizer: ObservationNormalizer | None
-    reward_scale: Array
+    reward_scale: Array  # NaN, once the run has diverged
     agent: Agent
     task: Task
 
     @classmethod
-    def of(cls, state: State, agent: Agent, env: Env) -> Self:
-        rewards = state.reward_normalizer
-        scale = jnp.ones(state.fault.shape[:-1]) if rewards is None else rewards.scale
-        return cls(state.params, state.observation_normalizer, scale, agent, env.task)
+    def of(cls, state: State, agent: Agent, env: EnvLike) -> Self:
+        if not isinstance(state, State):
+            raise UsageError(f"expected a state, such as run.state, got {brief(state)}")
+        if not isinstance(agent, Agent):
+            raise UsageError(f"expected an agent such as purerl.ppo(), got {brief(agent)}")
+        scale = _reward_scale(state.reward_normalizer, state.fault)
+        return cls(state.params, state.observation_normalizer, scale, agent, make_env(env).task)
 
+    @property
+    def diverged(self) -> Array:
+        """Whether its run had diverged, or anything in it is not finite."""
+        return _diverged((self.params, self.normalizer, self.reward_scale))
+
+    @up_to_date
     def initial_memory(self) -> Tree:
         """The memory at the start of an episode: `()` for a feed-forward policy."""
         return self._model.initial_memory()
@@ -51,24 +64,26 @@ class Policy:
         key, greedy = as_key(key), greedy if is_traced(greedy) else bool(greedy)
         return _step(self, None if greedy is True else key, memory, obs, leading, greedy)
 
+    @up_to_date
     def distribution(self, obs: Tree, memory: Tree = None) -> Distribution:
-        """The action distribution in the environment's units, before actions are clipped."""
+        """The distribution of actions as the environment takes them, before they are clipped."""
         out, leading = self._outputs("distribution", obs, memory)
-        policy, space = out.policy, self.task.actions
-        if isinstance(space, Box):
-            policy = policy.rescaled(*(repeat(x, len(out.action)) for x in space.center_and_scale))  # type: ignore[union-attr]
-        return split_axis(policy, leading)
+        flat = in_env_units(out.policy, self.task.actions, math.prod(leading))
+        return in_env_layout(split_axis(flat, leading), self.task.actions)
 
+    @up_to_date
     def value(self, obs: Tree, memory: Tree = None) -> Array:
         """The critic's value of a state, in raw reward units."""
         out, leading = self._outputs("value", obs, memory)
         return split_axis(out.value, leading) * self.reward_scale
 
+    @up_to_date
     def q_values(self, obs: Tree, memory: Tree = None) -> Array:
         """The critic's value of each discrete action, in raw reward units."""
         out, leading = self._outputs("q_values", obs, memory)
         return split_axis(out.q_values, leading) * self.reward_scale
 
+    @up_to_date
     def q(self, obs: Tree, action: Tree, memory: Tree = None) -> Array:
         """The critic's value of an action as the environment takes it, in raw reward units.
 
@@ -111,6 +126,16 @@ class Policy:
         return f"Policy({self.agent.name})"
 
 
+@jax.jit
+def _reward_scale(rewards: RewardNormalizer | None, fault: Array) -> Array:
+    return jnp.where(is_fault(fault), jnp.nan, jnp.float32(1) if rewards is None else rewards.scale)
+
+
+@jax.jit
+def _diverged(arrays: Tree) -> Array:
+    return ~all_finite(arrays)
+
+
 def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: Tree) -> Outputs:
     def as_batch(start: Array, x: Array) -> Array:
         return jnp.broadcast_to(x, leading + start.shape).reshape(-1, *start.shape)
@@ -122,6 +147,7 @@ def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: 
     return Outputs(policy._model, policy.params, obs, memory)
 
 
+@up_to_date
 @partial(jax.jit, static_argnames="leading")
 def _step(
     policy: Policy,

@@ -51,8 +51,9 @@ def collect(
     noise = Noise(task.actions, agent.shared.noise_correlation)
     keys = jax.random.split(key, 2 + length * num_envs)
     noise_key, restart_key, env_keys = keys[0], keys[1], keys[2:].reshape(length, num_envs)
+    first_memory = context.model.initial_memory()
     if parts.experience.restarts:
-        episodes = start_episodes(restart_key, agent, env, context.model.initial_memory(), num_envs)
+        episodes = start_episodes(restart_key, agent, env, first_memory, num_envs)
     # All that needs only a key is drawn for the whole rollout at once, outside its loop.
     env_draws, step_env = draw_steps(env, env_keys, episodes.state)
     warming_up = parts.experience.warming_up(clock)
@@ -76,8 +77,8 @@ def collect(
             log_prob,
             **{name: getattr(out, name) for name in parts.experience.keep},
         )
-        carried = (out.next_memory, last_noise)
-        memory, last_noise = select(taken.ended, jax.tree.map(jnp.zeros_like, carried), carried)
+        start = repeat((first_memory, noise.start()), num_envs)
+        memory, last_noise = select(taken.ended, start, (out.next_memory, last_noise))
         return episodes.replace(
             obs=obs, state=outcome.state, memory=memory, noise=last_noise
         ), taken

@@ -11,7 +11,7 @@ from purerl.agents import Agent
 from purerl.agents.rules import Count
 from purerl.compiling import Program
 from purerl.envs import Env, EnvLike, make_env
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.experience import Batch, Budget, Clock
 from purerl.loop import divergence, memory
 from purerl.loop.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
@@ -63,7 +63,7 @@ def init(key: Array, agent: Agent, env: EnvLike, steps: int) -> State:
 def plan(agent: Agent, env: Env, steps: int) -> Budget:
     """`steps`, rounded up to whole iterations."""
     if not isinstance(agent, Agent):
-        raise UsageError(f"expected an agent such as purerl.ppo(), got {agent!r}")
+        raise UsageError(f"expected an agent such as purerl.ppo(), got {brief(agent)}")
     per_iteration = agent.shared.num_envs * agent.algorithm.experience.rollout_length(env.task)
     iterations = -(-Count()("steps", steps) // per_iteration)
     if iterations >= 2**31:
@@ -80,7 +80,7 @@ def as_key(key: Any) -> Array:
     if dtype == jnp.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(key)
     if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key) or key.shape:
-        raise UsageError(f"expected one key, such as jax.random.key(0), got {key!r}")
+        raise UsageError(f"expected one key, such as jax.random.key(0), got {brief(key)}")
     return key
 
 

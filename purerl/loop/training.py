@@ -7,15 +7,15 @@ import numpy as np
 from jax import Array
 
 from purerl.agents import Agent
-from purerl.agents.rules import Count
+from purerl.agents.rules import MAX_INT32, Count
 from purerl.compiling import Program
 from purerl.envs import Env, EnvLike, make_env
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.experience import Budget
 from purerl.loop import divergence, memory
 from purerl.loop.blocks import loop_drawing_ahead
 from purerl.loop.iteration import iterate
-from purerl.loop.log import Log, window_ends
+from purerl.loop.log import BYTES_PER_WINDOW, Log, window_ends
 from purerl.loop.run import Run
 from purerl.loop.state import State, as_key, initial_state, plan
 from purerl.pytrees import is_traced
@@ -43,6 +43,7 @@ def _train(
 ) -> tuple[State, dict[str, Array]]:
     state = initial_state(key, agent, env, budget)
     check_memory(state, agent, env)  # while tracing, so that a repeated call pays nothing
+    memory.check_free(log_points * BYTES_PER_WINDOW, f"log_points={log_points}")
     log = empty_log(state, agent, env, log_points)
     state, log = run_iterations(state, log, agent, env, 0, budget.iterations)
     return state, log.means()
@@ -58,18 +59,21 @@ def advance(
     and further iterations keep their last values.
     """
     env = make_env(env)
-    ours = (agent.shared.num_envs, plan(agent, env, 1).steps_per_iteration)
+    if not isinstance(state, State):
+        raise UsageError(f"expected a state, such as run.state or that of init, got {brief(state)}")
+    per_iteration = plan(agent, env, 1).steps_per_iteration
+    ours = (agent.shared.num_envs, per_iteration)
     theirs = (state.episodes.length.shape[-1], state.budget.steps_per_iteration)
     if ours != theirs:
         raise UsageError(
             f"the state was made for (num_envs, steps per iteration) = {theirs}, "
             f"but this agent has {ours}"
         )
-    start = start if is_traced(start) else np.int32(Count(0)("start", start))  # type: ignore[assignment]
-    return _advance(state, agent, env, start, Count()("iterations", iterations))
+    start = start if is_traced(start) else np.int32(Count(0, MAX_INT32)("start", start))  # type: ignore[assignment]
+    return _advance(state, agent, env, start, Count(1, MAX_INT32)("iterations", iterations))
 
 
-@partial(Program, static_argnames="iterations")
+@partial(Program, in_a_loop=True, static_argnames="iterations")
 def _advance(
     state: State, agent: Agent, env: Env, start: Array, iterations: int
 ) -> tuple[State, dict[str, Array]]:

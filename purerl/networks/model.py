@@ -59,7 +59,8 @@ class Model:
         return {name: net for name, net in networks.items() if net and net.cell is not None}
 
     def initial_memory(self) -> Tree:
-        return {name: net.initial_memory() for name, net in self.remembering.items()} or ()
+        seen = self.task.observations
+        return {name: net.initial_memory(seen) for name, net in self.remembering.items()} or ()
 
     def encode_action(self, action: Array) -> Array:
         """An action as a critic's input."""

@@ -9,8 +9,10 @@ from flax import linen as nn
 from jax import Array
 
 from purerl.errors import UsageError
+from purerl.networks.purity import check_samples_apart, refusing_impure
 from purerl.networks.torsos import MLP, Activation, Recurrent, Torso, flatten
-from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis
+from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis, strongly_typed
+from purerl.spaces import Observations
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,37 @@ class Network:
         """The weights, and the features of the example batch `x`."""
         encoder_key, cell_key, mixer_key, head_key = jax.random.split(key, 4)
         params = {}
-        x, params["encoder"] = self.encoder.init_with_output(encoder_key, x)
-        features = x = flatten(x)
+        with refusing_impure(self.encoder):
+            encoded, params["encoder"] = self.encoder.init_with_output(encoder_key, x)
+        check_samples_apart(self.encoder, x)
+        features = x = flatten(encoded)
         if self.cell is not None:
-            memory = repeat(self.initial_memory(), len(x))
-            (_, x), params["cell"] = self.cell.init_with_output(cell_key, memory, x)
+            memory = repeat(self._start(x.shape[1]), len(x))
+            with refusing_impure(self.cell):
+                (_, x), params["cell"] = self.cell.init_with_output(cell_key, memory, x)
             features = x
         if self.mixer is not None:
             x, params["mixer"] = self.mixer.init_with_output(mixer_key, [x, action])
         params["head"] = self.head.init(head_key, x)
         return params, features
 
-    def initial_memory(self) -> Tree:
+    def initial_memory(self, observations: Observations) -> Tree:
+        """The cell's own start, which is the same in every episode."""
         if self.cell is None:
             return ()
-        cell = self.cell
-        shapes = jax.eval_shape(lambda: cell.initialize_carry(jax.random.key(0), (1,)))
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), shapes)
+
+        def encoded() -> Array:
+            x = observations.features(repeat(observations.example(), 1))
+            return flatten(self.encoder.init_with_output(jax.random.key(0), x)[0])
+
+        # Flax's own cells take no notice of the width of their input.
+        of_flax = type(self.cell).__module__.startswith("flax.")
+        return self._start(1 if of_flax else jax.eval_shape(encoded).shape[1])
+
+    def _start(self, width: int) -> Tree:
+        assert self.cell is not None
+        carry = self.cell.initialize_carry(jax.random.key(0), (width,))
+        return _cast(strongly_typed(carry), "float32")
 
     def features(
         self, params: Tree, x: Tree, memory: Tree, ended: Array | None
@@ -64,9 +80,11 @@ class Network:
             memory, x = self._apply(cell, params["cell"], memory, x)
             return x, memory
 
+        start = self._start(x.shape[1])
+
         def step(memory: Tree, inputs: tuple[Array, Array]) -> tuple[Tree, Array]:
             memory, features = self._apply(cell, params["cell"], memory, inputs[0])
-            return select(inputs[1], jax.tree.map(jnp.zeros_like, memory), memory), features
+            return select(inputs[1], repeat(start, len(features)), memory), features
 
         first = jax.tree.map(lambda m: m[: ended.shape[1]], memory)
         memory, x = jax.lax.scan(step, first, (split_axis(x, ended.shape), ended))
@@ -83,7 +101,8 @@ class Network:
             for name, collection in variables.items()
         }
         variables, inputs = _cast((variables, inputs), self.dtype)
-        return _cast(module.apply(variables, *inputs), "float32")
+        with refusing_impure(module):
+            return _cast(module.apply(variables, *inputs), "float32")
 
 
 def _cast(tree: Tree, dtype: str) -> Tree:

@@ -4,11 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from flax import linen as nn
 from jax import Array
 
+from purerl.compiling import depends
 from purerl.errors import UsageError
-from purerl.pytrees import Tree
+from purerl.networks.purity import impure
+from purerl.pytrees import Tree, by_path, path_name
 
 
 def from_nnx(constructor: Callable[..., Any]) -> nn.Module:
@@ -31,15 +34,37 @@ class _FromNNX(nn.Module):
     def __call__(self, x: Tree) -> Array:
         from flax import nnx
 
-        def split(key: Array | int) -> Any:
+        def build(key: Array | int) -> Any:
             # An NNX class shows its metaclass's signature, (*args, **kwargs).
             parameters = inspect.signature(self.constructor).parameters.values()
             by_name = any(p.name == "rngs" or p.kind is p.VAR_KEYWORD for p in parameters)
             rngs = nnx.Rngs(key)
-            module = self.constructor(rngs=rngs) if by_name else self.constructor(rngs)
-            return nnx.split(module, nnx.Param, ...)
+            return self.constructor(rngs=rngs) if by_name else self.constructor(rngs)
 
-        graph, weights, rest = split(0)
+        def split(key: Array | int) -> Any:
+            return nnx.split(build(key), nnx.Param, nnx.RngState, ...)
+
+        def constants(key: Array) -> dict[str, Array]:
+            return by_path(split(key)[3])
+
+        graph, weights, streams, rest = split(0)
         trained = self.param("weights", lambda key: nnx.to_pure_dict(split(key)[1]))
         nnx.replace_by_pure_dict(weights, trained)
-        return nnx.merge(graph, weights, rest)(x)
+        # Variables that are drawn at random are kept with the weights, as each seed has its own.
+        if self.is_initializing() and jax.tree.leaves(rest):
+            key = self.make_rng("params")
+            random, drawn = depends(constants, key), constants(key)
+            for name in filter(random.get, drawn):
+                self.put_variable("constants", name, drawn[name])
+        kept = self.variables.get("constants", {})
+        rest = jax.tree.map_with_path(lambda path, x: kept.get(path_name(path), x), rest)
+
+        module = nnx.merge(graph, weights, streams, rest)
+        before = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
+        output = module(x)
+        after = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
+        if changed := [name for name in before if after.get(name) is not before[name]]:
+            random = any(name in by_path(streams) for name in changed)
+            cause = "draws random numbers" if random else "changes its own variables"
+            raise impure(type(module).__name__, cause)
+        return output

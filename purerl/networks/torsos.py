@@ -16,6 +16,7 @@ from jax import Array
 from purerl.errors import UsageError, resolve
 from purerl.networks.dense import Dense
 from purerl.pytrees import Tree
+from purerl.spaces import check_channels
 
 Activation = str | Callable[[Array], Array]
 
@@ -63,8 +64,9 @@ class MLP(nn.Module):
 class CNN(nn.Module):
     """Unpadded convolutions on each image, then dense layers.
 
-    An image is [height, width, channels] or [height, width]. The other parts of a dict
-    observation join at the dense layers.
+    An image is [height, width, channels] or [height, width]. With `channels_first` it is
+    [channels, height, width], and a shape that could be either needs that said. The other parts
+    of a dict observation join at the dense layers.
     """
 
     channels: tuple[int, ...] = (16,)
@@ -73,10 +75,14 @@ class CNN(nn.Module):
     hidden_sizes: tuple[int, ...] = (128,)
     activation: Activation = "relu"
     layer_norm: bool = False
+    channels_first: bool | None = None
 
     @nn.compact
     def __call__(self, x: Tree) -> Array:
         def convolve(image: Array) -> Array:
+            check_channels("CNN", image.shape[1:], self.channels_first)
+            if self.channels_first:
+                image = jnp.moveaxis(image, (-2, -1), (1, 2))
             image = image.reshape(*image.shape[:3], -1)
             for size in self.channels:
                 patches = _patches(image, self.kernel_size, self.stride)
@@ -114,7 +120,7 @@ def _patches(image: Array, size: int, stride: int) -> Array:
 class Recurrent:
     """A torso with memory: a feed-forward `encoder`, then any Linen RNN `cell`.
 
-    The memory is all zeros at the start of each episode.
+    Each episode starts from the cell's `initialize_carry`.
     """
 
     cell: nn.RNNCellBase

@@ -15,6 +15,9 @@ from purerl.pytrees import Tree
 from purerl.rewriting.traces import Equation, Place, Trace, equations
 
 _MOST_ELEMENTS = 4096  # a `where` touches them all
+# A scatter with any other parameter may do something that a `where` does not.
+_UNDERSTOOD = {"dimension_numbers", "mode", "update_jaxpr", "update_consts"}
+_HINTS = {"indices_are_sorted", "unique_indices"}
 
 
 def with_fused_writes(function: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -44,14 +47,18 @@ def _where(place: Place, equation: Equation, inputs: list[Any]) -> Sequence[Any]
 
 def _writes_at_one_index(equation: Equation) -> bool:
     """One index for some axes, all of the others, and nothing if the index is out of bounds."""
-    if equation.primitive.name != "scatter":
+    if equation.primitive.name != "scatter" or equation.params.keys() - _UNDERSTOOD - _HINTS:
+        return False
+    if equation.params["update_jaxpr"] is not None:  # `apply` computes from the old value
         return False
     array, index, new = (x.aval for x in equation.invars)
     numbers = equation.params["dimension_numbers"]
     indexed = numbers.scatter_dims_to_operand_dims
     others = tuple(size for axis, size in enumerate(array.shape) if axis not in indexed)
     return (
-        array.size <= _MOST_ELEMENTS
+        0 < array.size <= _MOST_ELEMENTS
+        and not jnp.issubdtype(array.dtype, jax.dtypes.extended)
+        and not numbers.operand_batching_dims
         and index.shape == (len(indexed),)
         and index.dtype == jnp.int32
         and sorted(indexed) == list(numbers.inserted_window_dims)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
 from jax import Array
 
+from purerl.envs.gymnax_import import environment, spaces
 from purerl.errors import UsageError
 from purerl.pytrees import pytree
 from purerl.tabular.mdp import MDP

@@ -10,13 +10,14 @@ from jax import Array
 from purerl.agents import Agent
 from purerl.agents.rules import Count, Flag
 from purerl.envs import Env, make_env
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
 from purerl.loop import init
 from purerl.loop.examples import context_at, fresh_batch
 from purerl.loop.normalizers import unchanged
 from purerl.loop.state import as_key
 from purerl.networks.heads import ActionValues
 from purerl.networks.model import Outputs
+from purerl.own_code import up_to_date
 from purerl.pytrees import merge_axes
 from purerl.tabular.exact import action_values, policy_gradient, state_values
 from purerl.tabular.mdp import MDP, Table
@@ -96,9 +97,11 @@ def bias_and_variance(
         max_steps_in_episode: The time limit.
     """
     if not isinstance(agent, Agent) or agent.algorithm.advantage is None:
-        raise UsageError(f"expected a policy-gradient agent such as purerl.a2c(), got {agent!r}")
+        raise UsageError(
+            f"expected a policy-gradient agent such as purerl.a2c(), got {brief(agent)}"
+        )
     if not isinstance(mdp, MDP):
-        raise UsageError(f"expected an MDP such as tabular.short_corridor(), got {mdp!r}")
+        raise UsageError(f"expected an MDP such as tabular.short_corridor(), got {brief(mdp)}")
     key, samples = as_key(key), Count(2)("samples", samples)
     discount = mdp.gamma ** Flag()("discounted", discounted)
     shape = (mdp.num_observations, mdp.num_actions)
@@ -124,6 +127,7 @@ def bias_and_variance(
         return _compare(key, agent, mdp, tables, values, exact, discount, samples, task.max_steps)
 
 
+@up_to_date
 @partial(jax.jit, static_argnames=("samples", "limit"))
 def _compare(
     key: Array,

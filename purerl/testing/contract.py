@@ -19,6 +19,7 @@ from purerl.loop import State
 from purerl.loop.examples import context_at
 from purerl.loop.iteration import gather
 from purerl.networks.model import Outputs
+from purerl.own_code import edition
 from purerl.pytrees import Tree, repeat, select, size_in_bytes
 from purerl.spaces import Box
 from purerl.testing.probe import EPISODE_STEPS, altered
@@ -56,7 +57,8 @@ def check_agent(
 
 def check_promise(subject: Subject, name: str) -> None:
     try:
-        PROMISES[name](subject)
+        with edition((subject.agent, subject.env)):
+            PROMISES[name](subject)
     except BrokenPromise as error:
         raise BrokenPromise(f"{subject.agent.name} breaks the promise {name!r}: {error}") from None
     except jax.errors.ConcretizationTypeError as error:
@@ -77,15 +79,55 @@ def time_limits(subject: Subject) -> None:
         )
         return distance(plain.params, other.params) > 0
 
-    _require(not reads_final_obs(True), "it bootstraps after an episode has terminated")
-    if isinstance(subject.agent.algorithm.experience, Episodes):
-        _require(not reads_final_obs(False), "it learns from whole episodes, and yet bootstraps")
-    else:
-        _require(reads_final_obs(False), "a truncated step does not bootstrap from its next_obs")
     trial = subject.trial()
+    after_termination, after_truncation = reads_final_obs(True), reads_final_obs(False)
+    if after_termination:  # as a reward bonus or a learned model may
+        found = _bootstraps(trial.key, subject.solo.state, trial.agent, trial.env)
+        after_termination, after_truncation = map(bool, found)
+    _require(not after_termination, "it bootstraps after an episode has terminated")
+    if isinstance(subject.agent.algorithm.experience, Episodes):
+        _require(not after_truncation, "it learns from whole episodes, and yet bootstraps")
+    else:
+        _require(after_truncation, "a truncated step does not bootstrap from its next_obs")
     leaks = _leaks(trial.key, subject.solo.state, trial.agent, trial.env)
     for ending, leak in zip(("termination", "truncation"), np.asarray(leaks), strict=True):
         _require(not leak, f"targets before a {ending} depend on the next episode")
+
+
+@jax.jit
+def _bootstraps(key: Array, state: State, agent: Agent, env: Env) -> tuple[Array, Array]:
+    """Whether targets bootstrap after each kind of ending, where other things read `next_obs` too.
+
+    A bootstrap is the part of a target that depends on `next_obs`, gamma and the weights at once.
+    """
+    context = context_at(0, state, agent, env)
+    steps = repeat(gather(key, state, agent, env, context)[1].first, 3)
+    yes = jnp.ones_like(steps.terminated)
+
+    def targets(terminates: Array, alters: Array, discounts: Array, shrinks: Array) -> Array:
+        def shrunk(x: Array) -> Array:
+            return jnp.where(shrinks, x / 2, x) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+        window = steps.replace(
+            terminated=yes & terminates,
+            truncated=yes & ~terminates,
+            next_obs=select(alters, altered(steps.next_obs), steps.next_obs),
+            truncates_once=False,
+        )
+        other = agent.replace(gamma=jnp.where(discounts, 0.3, 0.9))
+        learning, now = jax.tree.map(shrunk, state.learning), context_at(0, state, other, env)
+        batch = other.algorithm.learner.prepare(key, learning, window, now)
+        target = batch.advantage if batch.target is None else batch.target
+        if target is None:  # the loss terms work it out
+            return jnp.stack([now.loss(learning.params, batch, x)[0] for x in learning.params])
+        return target
+
+    found = jax.vmap(targets)(*np.indices((2,) * 4).reshape(4, -1).astype(bool))
+    found = found.reshape(2, 2, 2, 2, -1)
+    truncation, termination = found[:, 1] - found[:, 0]  # what `next_obs` does to each
+    rounding = 4e-6 * jnp.abs(found).max()
+    at_once = jnp.diff(jnp.diff(termination, axis=0), axis=1)
+    return (jnp.abs(at_once) > rounding).any(), (jnp.abs(truncation - termination) > rounding).any()
 
 
 @jax.jit

@@ -15,8 +15,10 @@ from purerl.envs import Env, EnvLike, declared, make_env
 from purerl.envs.env import Transition, check_unchanged
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
+from purerl.loop.evaluation import check_episodes_fit
+from purerl.own_code import up_to_date
 from purerl.pytrees import Tree
-from purerl.spaces import MASK_KEY, draw_noise, uniform_action
+from purerl.spaces import MASK_KEY, draw_noise, labels_text, uniform_action
 
 _Finding = tuple[str, np.ndarray, np.ndarray | None]
 """What would be wrong, where it is so (with a first axis of episodes), and the values."""
@@ -40,6 +42,7 @@ def check_env(env: EnvLike, episodes: int = 32, max_steps: int = 10_000) -> EnvR
     """
     env = make_env(env)
     episodes, max_steps = Count()("episodes", episodes), Count()("max_steps", max_steps)
+    check_episodes_fit(env, episodes)
     limit = env.task.max_steps
     spaces = declared.by_path(env.simulator.observation_space(env.params))
     problems = dict(_declared_wrongly(env, spaces))
@@ -80,12 +83,14 @@ def _play(env: Env, episodes: int) -> Iterator[tuple[Transition, dict[str, np.nd
         step, flags = _step(env, step, time := time + 1)
 
 
+@up_to_date
 @partial(jax.jit, static_argnames="episodes")
 def _reset(env: Env, episodes: int) -> Transition:
     keys = jax.random.split(jax.random.key(0), episodes)
     return jax.vmap(lambda key: Transition.of(*env.reset(key), 0.0, False))(keys)
 
 
+@up_to_date
 @jax.jit
 @explained()
 def _step(env: Env, last: Transition, time: int) -> tuple[Transition, dict[str, Array]]:
@@ -120,13 +125,13 @@ def _declared_wrongly(env: Env, spaces: dict[Any, Any]) -> Iterator[tuple[str, s
     for path, space in spaces.items():
         if path not in fields:
             yield f"obs{keystr(path)} is declared as one array", ", but the observation has none"
-        elif hasattr(space, "low") and _shape(space) != fields[path].shape:
+        elif declared.kind_of(space) != "Discrete" and _shape(space) != fields[path].shape:
             real = f", but has {fields[path].shape}"
             yield f"obs{keystr(path)} is declared with shape {_shape(space)}", real
 
 
 def _shape(space: Any) -> tuple[int, ...]:
-    return tuple(np.atleast_1d(space.shape).astype(int).tolist())
+    return declared.shape_of(space) if hasattr(space, "low") else declared.bounds(space)[0].shape
 
 
 def _findings(
@@ -139,10 +144,15 @@ def _findings(
     for path, x in jax.tree.leaves_with_path(step.obs):
         name, space = f"obs{keystr(path)}", spaces.get(path)
         yield f"{name} is not finite", ~np.isfinite(x), x
-        if hasattr(space, "n"):
-            yield f"{name} is outside Discrete({space.n})", (x < 0) | (x >= space.n), x  # type: ignore[union-attr]
-        elif hasattr(space, "low") and _shape(space) == x.shape[1:]:
-            low, high = (np.asarray(bound, float) for bound in (space.low, space.high))  # type: ignore[union-attr]
-            slack = 1e-5 * np.abs(np.where(np.isfinite(x), x, 0))  # for rounding
+        if space is None:
+            continue
+        if declared.kind_of(space) == "Discrete":
+            low, high = map(int, declared.bounds(space))
+            outside = (x < low) | (x >= high + 1)
+            yield f"{name} is outside {labels_text(high - low + 1, low)}", outside, x
+        elif _shape(space) == x.shape[1:]:
+            low, high = declared.bounds(space)  # type: ignore[assignment]
+            rounding = 0 if x.dtype.kind in "biu" else 1e-5
+            slack = rounding * np.abs(np.where(np.isfinite(x), x, 0), dtype=float)
             yield f"{name} is below its space's lower bound", x + slack < low, x
             yield f"{name} is above its space's upper bound", x - slack > high, x

@@ -7,11 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.envs.deferred import deferring
+from purerl.envs.gymnax_import import environment, spaces
 from purerl.pytrees import Tree, pytree
-
-with deferring("matplotlib.pyplot", "seaborn"):  # gymnax imports them only to draw
-    from gymnax.environments import environment, spaces
 
 # Far from zero and different by dimension, so that a forgotten bound shows.
 _LOW, _HIGH = np.float32([10.0, -3.0]), np.float32([14.0, -2.0])

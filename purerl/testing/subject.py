@@ -11,7 +11,7 @@ from jax import Array
 
 from purerl.agents import Agent
 from purerl.envs import Env, EnvLike, make_env
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.experience import Replay
 from purerl.loop import Run, State, advance, init, train
 from purerl.loop.normalizers import unchanged
@@ -37,7 +37,7 @@ class Subject:
 
     def __init__(self, agent: Agent, env: EnvLike | None = None) -> None:
         if not isinstance(agent, Agent):
-            raise UsageError(f"expected an agent such as purerl.ppo(), got {agent!r}")
+            raise UsageError(f"expected an agent such as purerl.ppo(), got {brief(agent)}")
         self.agent = agent
         self.env = _fitting_env(agent) if env is None else make_env(env)
         self.steps_per_iteration = plan(agent, probed(self.env), 1).steps_per_iteration

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.backends import mean_over_devices
+from purerl.compiling import depends
 from purerl.errors import UsageError
 from purerl.experience import Batch, Clock
 from purerl.metrics import sample_mean
+from purerl.networks.constants import real_part
 from purerl.networks.model import Model, Outputs
 from purerl.pytrees import Replaceable, Scalar, Tree, pytree
 from purerl.updates.optimizer import Optimizer
@@ -40,7 +42,9 @@ class Context:
 
     def start(self, params: dict[str, Tree], extra: Tree = ()) -> Learning:
         """The state before the first update."""
-        optimizers = {group: self.optimizer(group).init(x) for group, x in params.items()}
+        optimizers = {
+            group: self.optimizer(group).init(real_part(x)[0]) for group, x in params.items()
+        }
         return Learning(params, optimizers, extra)
 
     def outputs(self, params: dict[str, Tree], batch: Batch) -> Outputs:
@@ -60,11 +64,12 @@ class Context:
         """The weighted sum of a group's terms, and the mean of each term and diagnostic."""
         out, batch = self.term_inputs(params, batch)
         terms = {f"loss/{name}": term for name, term in self.losses.items()}
-        everything = {**terms, **self.diagnostics}
+        groups = {name: _group_of(term, params) for name, term in self.diagnostics.items()}
+        groups |= {f"loss/{name}": self._trained_by(name, params, batch) for name in self.losses}
         values = {
             name: _per_sample(name.removeprefix("loss/"), term, out, batch)
-            for name, term in sorted(everything.items())
-            if _group_of(term, params) == group
+            for name, term in sorted({**terms, **self.diagnostics}.items())
+            if groups[name] == group
         }
         if not values:
             return jnp.zeros(()), {}
@@ -73,6 +78,29 @@ class Context:
         # Stacked, so that all the means take one kernel.
         means = sample_mean(jnp.stack(list(values.values())), batch.weight)
         return total, dict(zip(values, means, strict=True))
+
+    def _trained_by(self, name: str, params: dict[str, Tree], batch: Batch) -> str:
+        """The group that a term is `on`. Without one, that is the actor if it reads the actor."""
+        term = self.losses[name]
+        group = _group_of(term, params)
+        if len(params) == 1 or getattr(term.function, "__module__", "") == "purerl.agents.terms":
+            return group
+        weights, whole = real_part(params)
+
+        def values(weights: Tree) -> Array:
+            return _per_sample(name, term, self.outputs(whole(weights), batch), batch)
+
+        slope = jax.ShapeDtypeStruct(batch.reward.shape, jnp.float32)
+        (moved,) = depends(lambda slope: jax.vjp(values, weights)[1](slope), slope)
+        reached = [x for x in sorted(params) if any(jax.tree.leaves(moved[x]))]
+        if group in reached or not reached:  # a term of the batch alone is only logged
+            return group
+        if term.on is None and len(reached) == 1:
+            return reached[0]
+        raise UsageError(
+            f"the loss term {name!r} is on the {group}, and would train nothing, as it reads only "
+            f'the {" and the ".join(reached)}; give it as rl.term(..., on="{reached[0]}")'
+        )
 
     def term_inputs(self, params: dict[str, Tree], batch: Batch) -> tuple[Outputs, Batch]:
         """The `out` and `batch` that loss terms get."""
@@ -86,9 +114,9 @@ class Context:
         """One step of a group's optimiser on that group's loss terms."""
 
         def loss(weights: Tree) -> tuple[Array, dict[str, Array]]:
-            return self.loss({**learning.params, group: weights}, batch, group)
+            return self.loss({**learning.params, group: whole(weights)}, batch, group)
 
-        weights = learning.params[group]
+        weights, whole = real_part(learning.params[group])
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(weights)
         value, grads = mean_over_devices((value, grads))
         optimizer = self.optimizer(group)
@@ -100,7 +128,7 @@ class Context:
             value_fn=lambda weights: mean_over_devices(loss(weights)[0]),
         )
         learning = learning.replace(
-            params={**learning.params, group: weights},
+            params={**learning.params, group: whole(weights)},
             optimizer={**learning.optimizer, group: state},
         )
         return learning, {**metrics, f"grad_norm/{group}": norm}

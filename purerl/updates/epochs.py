@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from purerl.backends import mean_over_devices
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.metrics import Metrics, as_means, fold, when
+from purerl.networks.constants import as_vector
 from purerl.pytrees import Scalar, Tree, pack, take_rows
 from purerl.updates.context import Context, Learning
 
@@ -119,7 +119,7 @@ class FastCritic:
 
 
 def _raveled(params: dict[str, Tree]) -> tuple[dict[str, Array], dict[str, Callable[..., Tree]]]:
-    pairs = {group: ravel_pytree(weights) for group, weights in params.items()}
+    pairs = {group: as_vector(weights) for group, weights in params.items()}
     return {k: pair[0] for k, pair in pairs.items()}, {k: pair[1] for k, pair in pairs.items()}
 
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purerl.cpu_hints import after
-from purerl.errors import UsageError
+from purerl.errors import UsageError, brief
 from purerl.pytrees import Replaceable, Scalar, Tree
 
 
@@ -41,15 +42,33 @@ class Optimizer(Replaceable):
             # Otherwise Adam's scalars would be ready from the start of a minibatch.
             state = optax.tree.set(state, count=after(norm, optax.tree.get(state, "count")))
         weights, _ = self._layout(params)
+        if any(map(_holds_settings, jax.tree.leaves(state, is_leaf=_holds_settings))):
+            state = _with_settings_of(self.init(params), state)
         updates, state = self._transformation().update(grads, state, weights, grad=grads, **extras)
         return restore(optax.apply_updates(weights, updates)), state, norm
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
         made = optax.adam(self.rate, eps=1e-6) if self.factory is None else self.factory(self.rate)
         if not hasattr(made, "update"):
-            raise UsageError(f"optimizer must return an Optax transformation, got {made!r}")
+            raise UsageError(f"optimizer must return an Optax transformation, got {brief(made)}")
         return optax.with_extra_args_support(made)
 
     def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         # Adam on one vector is a few kernels. LAMB, Muon and masks need the tree.
         return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)
+
+
+def _holds_settings(state: Tree) -> bool:
+    return isinstance(state, tuple) and hasattr(state, "hyperparams")
+
+
+def _with_settings_of(fresh: Tree, state: Tree) -> Tree:
+    """`optax.inject_hyperparams` keeps the rate in its state, and would go on using the first."""
+
+    def renewed(old: Tree, new: Tree) -> Tree:
+        if not _holds_settings(old):
+            return old
+        inner = _with_settings_of(new.inner_state, old.inner_state)
+        return old._replace(hyperparams=new.hyperparams, inner_state=inner)
+
+    return jax.tree.map(renewed, state, fresh, is_leaf=_holds_settings)

@@ -10,6 +10,7 @@ from jax import Array
 from purerl import returns
 from purerl.cpu_hints import unfused
 from purerl.experience import Batch, Clock
+from purerl.networks.constants import real_part
 from purerl.pytrees import Scalar, Tree, pytree
 
 
@@ -42,10 +43,9 @@ class TargetNetworks:
             rate, waited = jnp.where(waited >= period, rate, 0.0), waited % period
         # Fused, the moves would be ready together with the weights, and that is too many kernels.
         followed = unfused({group: params[group] for group in target.params})
-        moved = jax.tree.map(
-            lambda old, new: (1 - rate) * old + rate * new, target.params, followed
-        )
-        return Target(moved, waited, target.updates + 1)
+        (slow, whole), followed = real_part(target.params), real_part(followed)[0]
+        moved = jax.tree.map(lambda old, new: (1 - rate) * old + rate * new, slow, followed)
+        return Target(whole(moved), waited, target.updates + 1)
 
 
 def n_step_target(window: Batch, bootstrap: Callable[[Batch], Array], gamma: Scalar) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from purerl.errors import UsageError, resolve
+from purerl.errors import UsageError, brief, resolve
 from purerl.pytrees import Scalar, as_real, is_traced, pytree, static
 
 GROUPS = ("actor", "critic", "temperature")
@@ -41,12 +41,12 @@ def term(
         function: `function(out, batch, **coefficients)` gives one loss per sample.
         weight: What the term's mean is multiplied by.
         on: The weights that it trains: "actor" or "critic". By default, those of the term
-            that it replaces, or else the actor's.
+            that it replaces, or else the actor's, unless it reads only the critic.
         **coefficients: Numbers or arrays. Like `weight` they are traced, so they can be
             vmapped. Bind anything static with `functools.partial`.
     """
     if not callable(function):
-        raise UsageError(f"a term takes a function of (out, batch), got {function!r}")
+        raise UsageError(f"a term takes a function of (out, batch), got {brief(function)}")
     coefficients = {name: as_coefficient(name, value) for name, value in coefficients.items()}
     on = None if on is None else resolve("group of weights", on, GROUPS)
     return Term(function, coefficients, as_coefficient("weight", weight), on)
@@ -59,7 +59,7 @@ def as_coefficient(name: str, value: Any) -> Any:
         array = np.asarray(leaf)
         if array.dtype.kind not in "biuf" or np.isnan(array).any():
             raise UsageError(
-                f"coefficient {name} must be a number or an array, got {leaf!r}; "
+                f"coefficient {name} must be a number or an array, got {brief(leaf)}; "
                 "bind anything else with functools.partial"
             )
         return as_real(leaf) if array.dtype.kind == "f" or array.ndim == 0 else leaf

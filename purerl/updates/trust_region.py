@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
 from purerl.backends import mean_over_devices
 from purerl.experience import Batch
 from purerl.metrics import Metrics, sample_mean
+from purerl.networks.constants import as_vector
 from purerl.pytrees import Scalar, Tree
 from purerl.updates.context import Context, Learning
 from purerl.updates.epochs import Epochs
@@ -52,7 +52,7 @@ class TrustRegion:
         kl: Callable[[Tree], Array],
     ) -> tuple[Tree, dict[str, Array]]:
         """The longest step tried that lowers `loss` with `kl` in bounds, or else no step."""
-        start, unravel = ravel_pytree(params)
+        start, unravel = as_vector(params)
         (before, metrics), gradient = jax.value_and_grad(lambda x: loss(unravel(x)), has_aux=True)(
             start
         )

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from craftax.craftax_env import make_craftax_env_from_name
 from jax import Array
 
 from purerl.envs import parameters
 from purerl.envs.env import Env
 from purerl.envs.functions import from_dynamics
+from purerl.envs.suites.suite import old_style
 from purerl.pytrees import Tree
 from purerl.spaces import Discrete
 
@@ -20,10 +20,10 @@ class Craftax:
     env: Any
 
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
-        return self.env.reset(jax.random.key_data(key), self._endless(params))
+        return self.env.reset(old_style(key), self._endless(params))
 
     def step(self, key: Array, state: Tree, action: Array, params: Tree) -> tuple[Any, ...]:
-        return self.env.step(jax.random.key_data(key), state, action, self._endless(params))[:4]
+        return self.env.step(old_style(key), state, action, self._endless(params))[:4]
 
     def _endless(self, params: Tree) -> Tree:
         """Craftax folds its limit into `done`. Without one, `done` is a termination."""

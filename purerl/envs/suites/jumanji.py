@@ -4,7 +4,6 @@ import functools
 import inspect
 import math
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -16,8 +15,9 @@ from jumanji import registration, specs
 
 from purerl.envs.env import Env
 from purerl.envs.functions import from_dynamics
+from purerl.envs.suites.suite import old_style
 from purerl.pytrees import Tree
-from purerl.spaces import MASK_KEY, Discrete, MultiDiscrete
+from purerl.spaces import MASK_KEY, Box, Discrete, MultiDiscrete
 
 # Its rewards fade to nothing at the limit, so the limit is part of the task.
 _LIMIT_IS_THE_END = "SearchAndRescue-v0"
@@ -31,7 +31,7 @@ class Jumanji:
 
     @functools.partial(jax.jit, static_argnums=0)
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
-        state, timestep = self.env.reset(jax.random.key_data(key))
+        state, timestep = self.env.reset(old_style(key))
         return self._observe(timestep), state
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -80,8 +80,12 @@ def _actions(env: Any) -> tuple[Any, tuple[int, ...] | None]:
     if isinstance(spec, specs.DiscreteArray):
         return Discrete(int(spec.num_values)), None
     if mask is None:
-        box = {"low": spec.minimum, "high": spec.maximum, "shape": spec.shape, "dtype": spec.dtype}
-        return SimpleNamespace(**box), None
+        if jnp.issubdtype(spec.dtype, jnp.floating):
+            return Box(spec.minimum, spec.maximum, spec.shape), None
+        low, high = (np.broadcast_to(x, spec.shape).ravel() for x in (spec.minimum, spec.maximum))
+        return MultiDiscrete(
+            tuple((high - low + 1).tolist()), tuple(low.tolist()), spec.shape
+        ), None
     if np.array_equal(mask.shape, spec.maximum + 1):
         return Discrete(math.prod(mask.shape)), mask.shape
     choices, options = mask.shape  # MultiCVRP declares one option too many

@@ -9,7 +9,8 @@ from jax import Array
 
 from purerl.envs.env import Env
 from purerl.envs.functions import from_dynamics
-from purerl.pytrees import Tree
+from purerl.envs.suites.suite import old_style
+from purerl.pytrees import Tree, select
 from purerl.spaces import Box
 
 
@@ -19,18 +20,26 @@ class Physics:
 
     name: str
     env: Any
+    repeats: int  # of each action
 
     @functools.partial(jax.jit, static_argnums=0)
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
-        state = self.env.reset(jax.random.key_data(key))
+        state = self.env.reset(old_style(key))
         return state.obs, state
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, key: Array, state: Tree, action: Array, params: Tree) -> tuple[Any, ...]:
+        def again(before: Tree, _: None) -> tuple[Tree, None]:
+            after = self.env.step(before, action)
+            after = after.replace(reward=before.reward + after.reward)
+            return select(before.done > 0, before, after), None
+
         state = self.env.step(state, action)
+        if self.repeats > 1:
+            state = jax.lax.scan(again, state, length=self.repeats - 1)[0]
         return state.obs, state, state.reward, state.done
 
 
-def from_physics(env_id: str, env: Any, limit: int) -> Env:
+def from_physics(env_id: str, env: Any, limit: int, repeats: int = 1) -> Env:
     actions = Box(-1.0, 1.0, (env.action_size,))
-    return from_dynamics(Physics(env_id, env), actions, params={}, max_steps=limit)
+    return from_dynamics(Physics(env_id, env, repeats), actions, params={}, max_steps=limit)

@@ -6,10 +6,11 @@ import jax
 from mujoco_playground import registry
 
 from purerl.envs.env import Env
+from purerl.envs.parameters import whole_number
 from purerl.envs.suites.physics import from_physics
 
-# Only Playground's wrappers act on the first two, and the others need its Warp backend.
-_NOT_OFFERED = ("episode_length", "action_repeat", "impl", "vision")
+# The first is `max_steps_in_episode` here, and the others need Playground's Warp backend.
+_NOT_OFFERED = ("episode_length", "impl", "vision")
 
 
 def tasks() -> list[str]:
@@ -27,4 +28,6 @@ def build(env_id: str, task: str, settings: dict[str, Any], limit: int | None) -
     config = registry.get_default_config(task)
     with config.ignore_type():  # lists come as tuples
         config.update_from_flattened_dict({**settings, "impl": "jax"})
-    return from_physics(env_id, registry.load(task, config), limit or config.episode_length)
+    repeats = whole_number("action_repeat", config.action_repeat)
+    limit = limit or -(-config.episode_length // repeats)
+    return from_physics(env_id, registry.load(task, config), limit, repeats)

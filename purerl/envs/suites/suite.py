@@ -18,7 +18,8 @@ from purerl.envs import parameters
 from purerl.envs.env import Env
 from purerl.envs.functions import Episodic
 from purerl.envs.parameters import LIMIT
-from purerl.errors import UsageError, resolve, unknown
+from purerl.errors import UsageError, brief, resolve, unknown
+from purerl.own_code import never_edited
 from purerl.pytrees import is_traced
 
 SUITES = ("brax", "playground", "craftax", "jumanji")
@@ -65,6 +66,14 @@ def adapt(env_id: str, fields: Mapping[str, Any], time_limit_terminates: bool | 
     )
 
 
+def old_style(key: Array) -> Array:
+    """A key as plain bits, which the suites read as a key of JAX's default kind."""
+    default = jax.random.key(0)
+    if key.dtype == default.dtype:
+        return jax.random.key_data(key)
+    return jax.random.bits(key, jax.random.key_data(default).shape, "uint32")
+
+
 def _imported(suite_name: str) -> ModuleType:
     try:
         return importlib.import_module(f"{__package__}.{suite_name}")
@@ -83,9 +92,9 @@ def _setting(name: str, value: Any, default: Any) -> Hashable:
     value = tuple(value) if isinstance(value, list) else value
     is_number = isinstance(value, int | float) and not np.isnan(value)
     if isinstance(default, int | float) and not is_number:
-        raise UsageError(f"environment parameter {name} must be a number, got {value!r}")
+        raise UsageError(f"environment parameter {name} must be a number, got {brief(value)}")
     if not isinstance(value, Hashable):
-        raise UsageError(f"environment parameter {name} must be hashable, got {value!r}")
+        raise UsageError(f"environment parameter {name} must be hashable, got {brief(value)}")
     return value
 
 
@@ -98,5 +107,6 @@ def _built(suite_name: str, task: str, settings: Settings, limit: int | None) ->
         if not settings:
             raise
         raise UsageError(f"{env_id} cannot be built with {dict(settings)}: {error}") from error
+    never_edited(env.simulator.dynamics)
     fields = {**vars(env.simulator), "draws_resets": False}  # even a small start is dear to make
     return dataclasses.replace(env, simulator=Suite(**fields, built_with=settings))

@@ -1,0 +1,67 @@
+"""Refusing a torso whose output depends on anything but the one observation."""
+
+import contextlib
+from collections.abc import Iterator
+
+import flax.errors
+import jax
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from purerl.compiling import closes_over_tracers
+from purerl.errors import UsageError
+from purerl.pytrees import Tree
+
+_UNDECIDED_MODE = ('"use_running_average" must be passed', '"deterministic" must be passed')
+
+
+def impure(name: str, cause: str) -> UsageError:
+    return UsageError(
+        f"the torso {name} {cause}, and its output must depend on the observation alone; "
+        "in place of BatchNorm use LayerNorm, and leave out Dropout"
+    )
+
+
+@contextlib.contextmanager
+def refusing_impure(module: nn.Module) -> Iterator[None]:
+    """Flax's errors about state and randomness, as ours."""
+    name = type(module).__name__
+    try:
+        yield
+    except flax.errors.InvalidRngError as error:
+        raise impure(name, "draws random numbers") from error
+    except flax.errors.ModifyScopeVariableError as error:
+        raise impure(name, "changes its own variables") from error
+    except ValueError as error:
+        if any(text in str(error) for text in _UNDECIDED_MODE):
+            raise impure(name, "has a layer with a training mode") from error
+        raise
+
+
+def check_samples_apart(module: nn.Module, like: Tree) -> None:
+    """Try one observation in two places of a batch, and in another batch."""
+    if type(module).__module__ == "purerl.networks.torsos":
+        return
+
+    def outputs(batches: Tree) -> list[Array]:
+        variables = module.init(jax.random.key(0), jax.tree.map(lambda x: x[0], batches))
+        return jax.tree.leaves(jax.vmap(lambda x: module.apply(variables, x))(batches))
+
+    def batches(like: Array) -> np.ndarray:
+        drawn = np.random.default_rng(0).normal(size=(2, 4, *like.shape[1:])).astype(like.dtype)
+        drawn[0, 1] = drawn[1, 0] = drawn[0, 0]
+        return drawn
+
+    inputs = jax.tree.map(batches, like)
+    with jax.core.eval_context(), jax.default_matmul_precision("highest"), refusing_impure(module):
+        traced = jax.jit(outputs).trace(inputs)
+        if closes_over_tracers(traced.jaxpr):  # it has no values yet to try it with
+            return
+        results = traced.lower().compile()(inputs)
+    for x in (np.asarray(x, np.float32) for x in results):
+        slack = 1e-4 * np.abs(np.nan_to_num(x)).max(initial=0)
+        in_rows = x.ndim > 1 and x.shape[1] == 4
+        if not (in_rows and np.allclose([x[0, 1], x[1, 0]], x[0, 0], 0, slack, equal_nan=True)):
+            name = getattr(getattr(module, "constructor", None), "__name__", type(module).__name__)
+            raise impure(name, "gives an observation another output in another batch or place")

@@ -1,0 +1,350 @@
+"""All that the user's code depends on: its functions and classes, and each value that they read.
+
+The walk follows globals, closures, defaults, attributes and containers. It enters the user's own
+functions and classes, and takes a library's by name. It calls none of them.
+"""
+
+import collections
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from purerl.own_code.arrays import array_text
+from purerl.own_code.functions import Read, summary
+from purerl.own_code.packages import is_framework, is_installed, package_of
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+_SEQUENCES = (tuple, list, collections.deque)
+# Objects of these packages take output. Nothing that is computed comes from them.
+_OUTPUTS = frozenset(
+    {"logging", "io", "_io", "queue", "threading", "_thread", "weakref", "typing", "_abc"}
+    | {"tqdm", "wandb", "matplotlib", "tensorboardX", "ipykernel", "IPython", "rich"}
+)
+_DEEPEST = 8  # in the objects of libraries
+_MISSING = object()
+
+_never_edited: dict[int, Any] = {}
+
+
+def never_edited(thing: Any) -> Any:
+    """Mark an object that purerl has built and keeps to itself, so that no walk enters it."""
+    return _never_edited.setdefault(id(thing), thing)
+
+
+class Part(NamedTuple):
+    text: str  # changes when the part does
+    lasting: bool  # whether an upgrade of a library leaves the text as it is
+    code: CodeType | None = None
+
+
+class _Place(NamedTuple):
+    """Where the walk has found a value."""
+
+    path: str
+    given: bool = True  # it was handed to purerl, and not found through the user's code
+    settled: bool = False  # nothing on the way here can change, so JAX's own cache keys cover it
+    depth: int = 0  # inside the objects of libraries
+
+    def at(self, step: str, in_library: bool = False) -> "_Place":
+        return _Place(self.path + step, self.given, self.settled, self.depth + in_library)
+
+
+def reach(
+    roots: Mapping[str, Any], only_editable: bool = False, hurried: bool = False
+) -> dict[str, Part]:
+    """Each part under a name, such as "step" for a function and "PAY in step" for a global.
+
+    `only_editable` leaves out the roots' immutable values. `hurried` is as in `array_text`.
+    """
+    walk = _Walk(hurried)
+    walk.waiting.extend((x, _Place(name, settled=only_editable)) for name, x in roots.items())
+    while walk.waiting:
+        walk.visit(*walk.waiting.popleft())
+    return walk.parts
+
+
+class _Walk:
+    def __init__(self, hurried: bool) -> None:
+        self.hurried = hurried
+        self.parts: dict[str, Part] = {}
+        self.waiting: collections.deque[tuple[Any, _Place]] = collections.deque()
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._adopted: set[str] = set()
+
+    def visit(self, x: Any, place: _Place) -> None:
+        kind = type(x)
+        if kind in _PLAIN:
+            # Inside a library, long text is a docstring or a place in a file.
+            self._note(place, repr(x), not (place.depth and kind is str and len(x) > 40))
+        elif isinstance(x, np.generic):
+            self._note(place, f"{x.dtype} {x}", True)
+        elif isinstance(x, jax.core.Tracer):
+            self._note(place._replace(settled=False), f"traced {id(x)}", False)
+        elif isinstance(x, np.ndarray) and x.dtype.hasobject:
+            self.visit(x.tolist(), place)
+        elif isinstance(x, np.ndarray | jax.Array):
+            self._note(place._replace(settled=False), array_text(x, self.hurried), True)
+        elif isinstance(x, type):
+            self._class(x, place)
+        elif kind is FunctionType:
+            self._function(x, place)
+        elif isinstance(x, ModuleType):
+            self._module(x, place, vars(x))
+        elif id(x) not in _never_edited and (place.given or place.depth <= _DEEPEST):
+            self._object(x, place)
+
+    def _note(self, place: _Place, text: str, lasting: bool | None = None) -> None:
+        if not place.settled:
+            self._add(place.path, Part(text, not place.depth if lasting is None else lasting))
+
+    def _add(self, name: str, part: Part) -> str:
+        """Returns the name, with a number if another part has it."""
+        unique, count = name, 1
+        while unique in self.parts:
+            unique = f"{name} ({(count := count + 1)})"
+        self.parts[unique] = part
+        return unique
+
+    def _enter(self, place: _Place, children: Iterable[tuple[str, Any]], library: bool) -> None:
+        self.waiting.extend((x, place.at(step, library)) for step, x in children)
+
+    def _is_new(self, x: Any, place: _Place) -> bool:
+        if id(x) in self._seen:
+            self._note(place, f"the same as {self._seen[id(x)][1]}", False)
+            return False
+        self._seen[id(x)] = (x, place.path)
+        return True
+
+    def _is_own(self, module: object, place: _Place) -> bool:
+        """An installed package counts if the environment or the loss itself comes from it."""
+        if is_framework(package := package_of(module)):
+            return False
+        if place.given:
+            self._adopted.add(package)
+        return package in self._adopted or not is_installed(package)
+
+    def _is_own_class(self, cls: type, place: _Place) -> bool:
+        # A class that `exec` has made without a module says that it is built in.
+        if cls.__module__ == "builtins":
+            return any(type(x) is FunctionType for x in vars(cls).values())
+        return self._is_own(cls.__module__, place)
+
+    def _definition(self, x: Any, place: _Place, part: Part) -> _Place | None:
+        """Note an own function or class. If it is new, its parts go under the place returned."""
+        if is_new := id(x) not in self._seen:
+            self._seen[id(x)] = (x, self._add(x.__qualname__.rpartition("<locals>.")[2], part))
+        self._note(place, name := self._seen[id(x)][1])
+        return _Place(name, given=False) if is_new else None
+
+    def _function(self, function: FunctionType, place: _Place) -> None:
+        code, module = function.__code__, function.__globals__.get("__name__")
+        if code.co_qualname.startswith("__create_fn__") or str(module).startswith("namedtuple_"):
+            return  # written by Python for a dataclass or a named tuple
+        if self._is_own(module, place):
+            if inside := self._definition(function, place, Part(summary(code).digest, True, code)):
+                self._own_function(function, inside.path)
+        elif self._is_known_by_name(function, place):
+            self._note(place, function.__name__)
+        elif self._is_new(function, place):
+            self._note(place, code.co_qualname, False)
+            self._enter(place, ((f".{k}", x) for k, x in _enclosed(function).items()), True)
+            self._enter(place, _defaults(function), True)
+
+    def _is_known_by_name(self, x: Any, place: _Place) -> bool:
+        """Whether it is a library's own, and not something that the library has made for a user."""
+        module, name = getattr(x, "__module__", None), getattr(x, "__name__", None)
+        exported = isinstance(name, str) and getattr(sys.modules.get(module or ""), name, None) is x
+        return exported and not self._is_own(module, place)
+
+    def _own_function(self, function: FunctionType, name: str) -> None:
+        about, enclosed, names = (
+            summary(function.__code__),
+            _enclosed(function),
+            function.__globals__,
+        )
+        self._enter(_Place(name, False), _defaults(function), False)
+        reads = list(about.reads)
+        if about.words & {"globals", "eval"}:
+            reads += [Read(word, ()) for word in sorted(about.words)]
+        for read in reads:
+            if (x := enclosed.get(read.name, names.get(read.name, _MISSING))) is not _MISSING:
+                self._read(x, read, name)
+        if about.words & {"environ", "getenv"}:
+            variables = {k: os.environ[k] for k in sorted(about.words) if k in os.environ}
+            self.visit(variables, _Place(f"os.environ in {name}", False))
+        for module, dots in about.imports:
+            module = importlib.util.resolve_name("." * dots + module, names.get("__package__"))
+            if imported := sys.modules.get(module):
+                self._module(imported, _Place(f"{module} in {name}", False), about.words)
+
+    def _read(self, x: Any, read: Read, function: str) -> None:
+        """Follow only what is looked up, so that an edit to another entry of a config is none."""
+        path, in_library = read.name, False
+        for kind, key in read.lookups:
+            if isinstance(x, list | set | collections.deque) and key in ("append", "extend", "add"):
+                return  # it is only written to
+            if (found := _look_up(x, kind, key)) is _MISSING:
+                break
+            in_library = isinstance(x, ModuleType) and not self._is_own(
+                x.__name__, _Place("", False)
+            )
+            x, path = found, path + (f".{key}" if kind == "." else f"[{key!r}]")
+        # The function's text already says which of a library's functions it calls.
+        if x is not os.environ and not (in_library and callable(x)):
+            self.waiting.append((x, _Place(f"{path} in {function}", False, depth=in_library)))
+
+    def _module(self, module: ModuleType, place: _Place, names: Iterable[str]) -> None:
+        self._note(place, module.__name__)
+        if self._is_own(module.__name__, place):
+            found = {name: vars(module)[name] for name in names if name in vars(module)}
+            new = names is not vars(module) or self._is_new(module, place)
+            self._enter(place._replace(settled=False), _attributes(found) if new else (), False)
+
+    def _class(self, cls: type, place: _Place) -> None:
+        if not self._is_own_class(cls, place):
+            self._note(place, cls.__name__)
+        elif inside := self._definition(cls, place, Part("class", True)):
+            self._enter(inside, _attributes(vars(cls)), False)
+            for base in cls.__bases__:
+                self.visit(base, inside.at(" as a subclass")._replace(given=place.given))
+
+    def _object(self, x: Any, place: _Place) -> None:
+        kind = type(x)
+        is_code = callable(x) or hasattr(kind, "step")
+        own = self._is_own_class(kind, place._replace(given=place.given and is_code))
+        if not own and callable(x) and self._is_known_by_name(x, place):
+            return self._note(place, x.__name__)
+        if package_of(kind.__module__) in _OUTPUTS or x is os.environ:
+            return None
+        if kind is not tuple and not self._is_new(x, place):
+            return None
+        if own or not _is_immutable(x):
+            place = place._replace(settled=False)
+        if own:
+            self._class(kind, place.at(".__class__"))
+            place = place._replace(given=False, depth=0)
+        if (contents := _contents(x)) is not None:
+            self._note(place, contents[0], True if not contents[1] else None)
+            self._enter(place, contents[1], False)
+            if not own:
+                return None
+        attributes = _state(x)
+        if own:  # so that an instance's new value for one of its class's attributes shows
+            attributes = {k: y for k, y in vars(kind).items() if type(y) in _PLAIN} | attributes
+        elif "__wrapped__" in attributes:  # as `jax.jit` leaves a function
+            attributes = {name: y for name, y in attributes.items() if callable(y)}
+        elif hasattr(kind, "__array__"):  # as a table of pandas
+            attributes = {"values": np.asarray(x)}
+        elif isinstance(x, Enum) or not attributes:
+            described = kind.__repr__ is not object.__repr__ and " at 0x" not in repr(x)
+            standard = isinstance(x, np.dtype | Enum) or kind.__module__ in sys.stdlib_module_names
+            return self._note(
+                place, repr(x) if described else kind.__name__, None if standard else False
+            )
+        elif place.given and package_of(kind.__module__) == "purerl" and _is_immutable(x):
+            # Flags say which shortcuts purerl takes, and a release may take others.
+            attributes = {name: y for name, y in attributes.items() if not isinstance(y, bool)}
+        else:
+            self._note(place, kind.__name__, False)
+        return self._enter(place, _attributes(attributes), not own)
+
+
+def _contents(x: Any) -> tuple[str, list[tuple[str, Any]]] | None:
+    """For Python's own holders of other things: text for what is plain, and the rest."""
+    if isinstance(x, _SEQUENCES):
+        if _PLAIN.issuperset(map(type, x)):
+            return repr(list(x)), []
+        steps = [f".{k}" for k in getattr(x, "_fields", ())] or [f"[{i}]" for i in range(len(x))]
+        return f"{len(x)} items", list(zip(steps, x, strict=True))
+    if isinstance(x, dict | MappingProxyType):
+        keys = [repr(k) if " at 0x" not in repr(k) else str(i) for i, k in enumerate(x)]
+        return str(keys), [(f"[{k}]", y) for k, y in zip(keys, x.values(), strict=True)]
+    if isinstance(x, set | frozenset):
+        return _contents(sorted(x, key=repr))
+    if isinstance(x, functools.partial | functools.partialmethod):
+        arguments = [*enumerate(x.args), *sorted(x.keywords.items())]
+        steps = [f"({k})" for k, _ in arguments]
+        return str(steps), [(".func", x.func), *((f"({k})", y) for k, y in arguments)]
+    if isinstance(x, MethodType):
+        return "method", [(".__func__", x.__func__), (".__self__", x.__self__)]
+    if isinstance(x, staticmethod | classmethod):
+        return "method", [(".__func__", x.__func__)]
+    if isinstance(x, property):
+        return "property", [(".fget", x.fget)]
+    if callable(x) and not isinstance(getattr(x, "__self__", None), ModuleType | None):
+        return x.__name__, [(".__self__", x.__self__)]  # as `table.get`
+    return None
+
+
+def _is_immutable(x: Any) -> bool:
+    frozen = getattr(getattr(x, "__dataclass_params__", None), "frozen", False)
+    fixed = isinstance(x, tuple | frozenset | functools.partial | MethodType | np.dtype | Enum)
+    return frozen or fixed or package_of(type(x).__module__) in ("jaxlib", "flax") or _is_linen(x)
+
+
+def _is_linen(x: Any) -> bool:
+    return any(base.__module__ == "flax.linen.module" for base in type(x).__mro__)
+
+
+def _state(x: Any) -> dict[str, Any]:
+    """An instance's attributes, read past any `__getattr__`."""
+    try:
+        state = dict(object.__getattribute__(x, "__dict__"))
+    except AttributeError:
+        state = {}
+    for base in type(x).__mro__:
+        slots = vars(base).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            try:
+                state[name] = object.__getattribute__(x, name)
+            except AttributeError:
+                continue
+    return state
+
+
+def _attributes(state: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Without the bookkeeping of Python and Flax."""
+
+    def counts(name: str, x: Any) -> bool:
+        if name.startswith("__") and name.endswith("__"):
+            return callable(x) and name not in ("__class__", "__orig_class__", "__annotate_func__")
+        return not (name.startswith("_") and package_of(type(x).__module__) == "flax")
+
+    return [(f".{name}", state[name]) for name in sorted(state) if counts(name, state[name])]
+
+
+def _look_up(x: Any, kind: str, key: Any) -> Any:
+    """The entry, if it is known without running any code."""
+    if kind == "[":
+        return x.get(key, _MISSING) if type(x) is dict else _MISSING
+    if isinstance(x, ModuleType):
+        lazy = is_framework(package_of(x.__name__))
+        return getattr(x, key, _MISSING) if lazy else vars(x).get(key, _MISSING)
+    if isinstance(x, type | np.ndarray | jax.Array) or hasattr(getattr(type(x), key, 0), "__get__"):
+        return _MISSING
+    return _state(x).get(key, _MISSING)
+
+
+def _enclosed(function: FunctionType) -> dict[str, Any]:
+    enclosed = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            enclosed[name] = cell.cell_contents
+        except ValueError:  # not yet assigned
+            continue
+    return enclosed
+
+
+def _defaults(function: FunctionType) -> list[tuple[str, Any]]:
+    code, values = function.__code__, function.__defaults__ or ()
+    names = code.co_varnames[code.co_argcount - len(values) : code.co_argcount]
+    defaults = {**dict(zip(names, values, strict=False)), **(function.__kwdefaults__ or {})}
+    return [(f"({name})", x) for name, x in defaults.items()]

@@ -1,11 +1,14 @@
 """The program for an accelerator, run on a CPU, computes what the CPU's program does."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax._src.interpreters import mlir
 
 import purerl as rl
 from purerl.agents import AGENTS
@@ -18,9 +21,18 @@ from tests.test_environments import IDS
 
 
 def as_for_cuda(function):
-    unchecked = [jax.export.DisabledSafetyCheck.platform()]
-    exporter = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=unchecked)
-    return lambda *args: exporter(*args).call(*args)
+    def run(*args):
+        unchecked = [jax.export.DisabledSafetyCheck.platform()]
+        rules = mlir._platform_specific_lowerings
+        # Our choices are the GPU's. JAX's own stay the CPU's, as a CPU takes hours to compile its
+        # unrolled random generator, and crashes on its cumulative sums.
+        with mock.patch.dict(rules["cuda"], rules["cpu"], clear=True):
+            export = jax.export.export(
+                jax.jit(function), platforms=["cuda"], disabled_checks=unchecked
+            )
+            return export(*args).call(*args)
+
+    return run
 
 
 def rollout_and_plain_steps(env, shape=(24, 4)):

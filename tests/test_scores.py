@@ -1,5 +1,6 @@
 """What a sweep and the command say that a run is worth."""
 
+import dataclasses
 import json
 import re
 
@@ -116,7 +117,8 @@ def test_a_run_that_diverged_has_no_score_no_best_policy_and_no_export(tmp_path)
 
 
 def test_an_episode_whose_observation_is_not_finite_has_no_score():
-    broken = rl.make_env(ENV, tau=np.inf)
+    env = rl.make_env(ENV)
+    broken = dataclasses.replace(env, params=env.params.replace(gravity=np.float32(np.nan)))
     assert np.isnan(rl.evaluate(KEY, fit().policy, broken, 8).returns).all()
 
 

@@ -107,3 +107,9 @@ def test_free_memory_is_what_the_tightest_control_group_leaves(name, monkeypatch
 
     monkeypatch.setattr(Path, "read_text", read_text)
     assert memory.free_on_host() == 100 * MB
+
+
+def test_a_task_that_needs_32_bits_trains_in_a_process_with_64():
+    with jax.enable_x64(True):
+        run = rl.fit(KEY, small("a2c"), rl.make_env("Pendulum-v1", g=3.0), 64, eval_episodes=2)
+    assert -2000 < run.evaluations["eval_return"][0] < 0

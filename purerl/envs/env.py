@@ -1,5 +1,6 @@
 """What the loop needs of an environment."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -105,7 +106,10 @@ class Env:
     def reset(self, key: Array) -> tuple[Tree, Tree]:
         """The first observation and state of an episode."""
         obs, state = strongly_typed(self.simulator.reset(key, self.params))
-        now, then = (_types(x) for x in (obs, self.task.observations.map(lambda field: field)))
+        now, then = (
+            {path: re.sub(r"64(?=\[)", "32", kind) for path, kind in _types(x).items()}
+            for x in (obs, self.task.observations.map(lambda field: field))
+        )
         if now != then:
             raise UsageError(
                 f"the observation of {self.name} was {_listed(then)} when the environment was "

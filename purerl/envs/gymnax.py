@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
@@ -16,9 +17,11 @@ from purerl.envs.gymnax_import import Environment, gymnax
 from purerl.envs.parameters import LIMIT
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
-from purerl.own_code import edition, never_edited
+from purerl.own_code import cached, edition, never_edited
 from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
+
+T = TypeVar("T")
 
 # These observe the time and have no other ending, so the limit is part of the task.
 _LIMIT_IS_THE_END = {
@@ -30,6 +33,17 @@ _LIMIT_IS_THE_END = {
 }
 
 
+def _in_its_bits(method: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(method)
+    def narrowed(self: "Gymnax", *args: Any) -> T:
+        if not self.only_32_bits:
+            return method(self, *args)
+        with jax.enable_x64(False):
+            return method(self, *args)
+
+    return narrowed
+
+
 @dataclass(frozen=True)
 class Gymnax:
     env: Any
@@ -37,6 +51,7 @@ class Gymnax:
     observations: Observations
     draws_resets: bool
     corrects_final_obs: bool = False  # its own `step` may change `obs`, and not the final one
+    only_32_bits: bool = False  # it fails with `jax_enable_x64`, so it runs without
 
     @property
     def name(self) -> str:
@@ -61,9 +76,11 @@ class Gymnax:
         changed = adapt(self.env, self.with_limit(env.params), fields)
         return dataclasses.replace(changed, time_limit_terminates=env.time_limit_terminates)
 
+    @_in_its_bits
     def reset(self, key: Array, params: Tree) -> tuple[Tree, Tree]:
         return self.env.reset(key, self.with_limit(params))
 
+    @_in_its_bits
     def draw(self, key: Array, params: Tree) -> Tree:
         if not self.draws_resets:
             return key
@@ -71,6 +88,7 @@ class Gymnax:
         obs, state = strongly_typed(self.env.reset_env(reset_key, self.with_limit(params)))
         return step_key, self.observations.narrow(obs), state
 
+    @_in_its_bits
     def step(self, draw: Tree, state: Tree, action: Tree, params: Tree) -> Outcome:
         if not self.draws_resets:
             return self._own_step(draw, state, action, params)
@@ -81,6 +99,7 @@ class Gymnax:
         check_unchanged("state", fresh[1], step.state)
         return step.then(*select(step.ended, fresh, (step.obs, step.state)))
 
+    @_in_its_bits
     def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
         if not _steps_plainly(self.env):
             _, state, *rest, final_obs = self._own_step(key, state, action, params)
@@ -98,16 +117,47 @@ def ids() -> list[str]:
     return list(gymnax.registered_envs)
 
 
-@functools.cache
 def by_id(env_id: str) -> Any:
     """One instance for each id: gymnax environments compare by identity."""
-    with jax.ensure_compile_time_eval():
+    env = _instance(env_id, jax.enable_x64.value)
+    return _instance(env_id, False) if jax.enable_x64.value and _fails_in_64_bits(env) else env
+
+
+@functools.cache
+def _instance(env_id: str, in_64_bits: bool) -> Any:
+    with jax.ensure_compile_time_eval(), jax.enable_x64(in_64_bits):
         return never_edited(gymnax.make(env_id)[0])
 
 
 @explained()
 def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
     """An `Env` from a gymnax environment, its parameters or None, and changes to them."""
+    with edition(params, env, hurried=True):
+        if not (jax.enable_x64.value and _fails_in_64_bits(env)):
+            return _adapt(env, params, fields)
+        with jax.enable_x64(False):
+            return _adapt(env, params, fields, only_32_bits=True)
+
+
+@cached
+def _fails_in_64_bits(env: Any) -> bool:
+    """Many of gymnax's tasks mix the two widths. A fault in a user's own is theirs to see."""
+    if not getattr(getattr(env, "step_env", None), "__module__", "").startswith("gymnax."):
+        return False
+
+    def first_step(env: Env) -> Outcome:
+        key, actions = jax.random.key(0), env.task.actions
+        return env.step(key, env.reset(key)[1], actions.to_env(actions.example()))
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of the same mixing
+            jax.eval_shape(first_step, _adapt(env, None, {}))
+    except (TypeError, UsageError):
+        return True
+    return False
+
+
+def _adapt(env: Any, params: Tree, fields: Mapping[str, Any], only_32_bits: bool = False) -> Env:
     with jax.ensure_compile_time_eval():
         default = env.default_params
         params = _with_fields(env, default if params is None else params, fields)
@@ -119,13 +169,12 @@ def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
         actions = action_space(env.action_space(params))
         declared = _declared_observations(env, params)
         params = parameters.typed(_set_limit(params, None))
-    with edition(params, env, hurried=True):
-        obs, state = _start.eval_shape(env, limit, params)
-        corrects = not _steps_plainly(env) and own_steps.needs_correction(env)
+    obs, state = _start.eval_shape(env, limit, params)
+    corrects = not _steps_plainly(env) and own_steps.needs_correction(env)
     binary = _is_built_in(env) and ".minatar." in type(env).__module__
     seen = observations(obs, declared, binary)
     draws_resets = _steps_plainly(env) and is_small(state)
-    simulator = Gymnax(env, limit, seen, draws_resets, corrects)
+    simulator = Gymnax(env, limit, seen, draws_resets, corrects, only_32_bits)
     task = Task(actions, seen, max_steps)
     task.check()
     return Env(params, task, simulator, simulator.name in _LIMIT_IS_THE_END)

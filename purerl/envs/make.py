@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
+
 from purerl.envs.env import Env
 from purerl.errors import UsageError, brief, resolve
 
@@ -32,7 +34,7 @@ def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **param
 
         return suites.adapt(env, params, time_limit_terminates)
     if isinstance(env, str):
-        env = _default(resolve("environment", env, env_ids()))
+        env = _default(resolve("environment", env, env_ids()), jax.enable_x64.value)
     if not isinstance(env, Env):
         env = _from_gymnax(env, params)
     elif params:
@@ -62,7 +64,7 @@ def env_ids() -> list[str]:
 
 
 @functools.cache
-def _default(env_id: str) -> Env:
+def _default(env_id: str, in_64_bits: bool) -> Env:
     from purerl.envs import gymnax
 
     return make_env(gymnax.by_id(env_id))

@@ -28,19 +28,37 @@ def array_text(array: np.ndarray | jax.Array, hurried: bool) -> str:
     A JAX array cannot change, so it is read once. A call in a loop is `hurried`: it looks at a
     sample of a large NumPy array, and reads it all as often as a small share of the time allows.
     """
-    mutable = isinstance(array, np.ndarray)
-    if isinstance(array, np.ndarray) and array.nbytes < _LARGE_BYTES:
-        return _digest(array)
-    sample = array.flat[:: array.size // _SAMPLED + 1].tobytes() if mutable else b""  # type: ignore[union-attr]
     known, now = _known.get(id(array)), time.monotonic()
-    if known and (not mutable or (hurried and sample == known.sample and now < known.until)):
-        return known.digest
     if known is None:
         weakref.finalize(array, _known.pop, id(array), None)
-    digest = _digest(array if mutable else _on_host(array))
-    until = now + (time.monotonic() - now) / _SHARE_SPENT_READING
-    _known[id(array)] = _Known(digest, sample, until)
+    if not isinstance(array, np.ndarray):
+        _known[id(array)] = known or _Known(_digest(_on_host(array)), b"", 0)
+        return _known[id(array)].digest
+    large = array.nbytes >= _LARGE_BYTES
+    sample = array.flat[:: array.size // _SAMPLED + 1].tobytes() if large else b""
+    if known and hurried and large and sample == known.sample and now < known.until:
+        return known.digest
+    digest = _digest(array)
+    _known[id(array)] = _Known(
+        digest, sample, now + (time.monotonic() - now) / _SHARE_SPENT_READING
+    )
+    if known is None or digest != known.digest:
+        _renew_narrow_copy(array)
     return digest
+
+
+def _renew_narrow_copy(array: np.ndarray) -> None:
+    """JAX keeps one 32-bit copy of a 64-bit array for all its traces, and misses edits in place."""
+    wide = array.dtype in (np.int64, np.uint64, np.float64, np.complex128)
+    if (
+        wide
+        and type(array) is np.ndarray
+        and array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
+    ):
+        traced: Any = jax.make_jaxpr(lambda: jax.lax.add(array, array))()
+        copy = (traced.consts or [traced.eqns[0].invars[0].val])[0]
+        if isinstance(copy, np.ndarray) and copy.flags.writeable:
+            np.copyto(copy, array, casting="unsafe")
 
 
 def _on_host(array: Any) -> np.ndarray:

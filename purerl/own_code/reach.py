@@ -330,7 +330,7 @@ def _look_up(x: Any, kind: str, key: Any) -> Any:
         return getattr(x, key, _MISSING) if lazy else vars(x).get(key, _MISSING)
     if isinstance(x, type | np.ndarray | jax.Array) or hasattr(getattr(type(x), key, 0), "__get__"):
         return _MISSING
-    return _state(x).get(key, _MISSING)
+    return _state(x).get(key, getattr(type(x), key, _MISSING))
 
 
 def _enclosed(function: FunctionType) -> dict[str, Any]:

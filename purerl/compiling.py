@@ -126,7 +126,3 @@ def depends(function: Callable[..., Tree], *args: Tree) -> Tree:
         partial_eval.dce_jaxpr(closed.jaxpr, [i == j for j in range(count)]) for i in range(count)
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), [any(inputs) for _, inputs in used])
-
-
-def closes_over_tracers(closed: Any) -> bool:
-    return any(map(is_traced, closed.consts))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import purerl as rl
-from purerl.agents import AGENTS
+from purerl.agents import AGENTS, terms
 from purerl.loop.examples import context_at
 from purerl.testing import Cue
 from purerl.testing.subject import distance
@@ -182,7 +182,7 @@ def gradient_sizes(agent):
 
 def test_a_term_that_reads_only_the_critic_trains_it_or_is_refused():
     bare = small("a2c").with_losses(policy=None, entropy=None, value=None)
-    sizes = gradient_sizes(bare.with_losses(small=of_the_critic))
+    sizes = gradient_sizes(bare.with_losses(small=of_the_critic, again=terms.state_value))
     assert sizes["critic"] > 0 == sizes["actor"]
     for term, message in [
         (rl.term(of_the_critic, on="actor"), 'on the actor.*on="critic"'),

@@ -264,3 +264,17 @@ print(fingerprints(point_at({}, agent, own_envs.wrapped(), 9)))
     ]
     assert texts[0] == texts[1]
     assert all(name in texts[0] for name in (b"Net.__call__", b"OPTIMIZER", b"b1", b"times"))
+
+
+@pytest.mark.parametrize("kind", ["large", "on the host"])
+def test_a_folder_notices_what_the_text_of_a_program_might_not_show(tmp_path, kind):
+    calling = (
+        "lambda: jax.pure_callback(lambda: np.float32(X), jnp.zeros(()), vmap_method='sequential')"
+    )
+    source, edit = EDITS.get(kind, (f"X = 1\npay = {calling}", "X = 2"))
+    names = run_cell(source)
+    rl.fit(KEY, AGENT, names["env"], STEPS, log_points=1, out=tmp_path)
+    assert rl.load(tmp_path, env=names["env"]).steps == STEPS
+    exec(edit, names)
+    with pytest.raises(rl.UsageError, match="code has changed"):
+        rl.load(tmp_path, env=names["env"])

@@ -164,9 +164,9 @@ class Agent:
             return Optimizer(rate * left, shared.max_grad_norm, shared.optimizer)
 
         model = self.model(task, normalize)
-        return Context(
-            model, clock, shared.gamma, optimizer, parts.losses, parts.diagnostics, parts.advantage
-        )
+        own = self.changed_losses if self.factory.__module__.startswith("purerl.") else parts.losses
+        terms = (parts.losses, parts.diagnostics, parts.advantage)
+        return Context(model, clock, shared.gamma, optimizer, *terms, own_terms=own)
 
     def __getattr__(self, name: str) -> Any:
         values = {**dict(vars(self).get("fixed", ())), **vars(self).get("traced", {})}

@@ -9,7 +9,7 @@ from purerl.cli import values
 from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
 from purerl.cli.names import named_env, own_object
 from purerl.errors import UsageError, brief, resolve, unknown
-from purerl.experiments.config import Config, dotted
+from purerl.experiments.config import NONE, Config, dotted
 from purerl.experiments.descriptions import build_agent, build_env, describe_agent, is_own_code
 from purerl.experiments.grids import ENV, Label, arguments_of, is_term
 from purerl.experiments.job import Point
@@ -74,6 +74,7 @@ def _as_first_given(given: Config, arguments: Config) -> Config:
         return given  # a factory takes every setting
     arguments = {} if isinstance(maker, Agent) else arguments
     made = dotted(describe_agent(build_agent({"agent": maker, **arguments})))
+    made = {k: None if x == NONE else x for k, x in made.items()}  # as a file gives it back
     return arguments | {k: x for k, x in given.items() if made.get(k, ...) != x}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from purerl.agents import AGENTS, terms
 from purerl.experiments.descriptions import Description, own_code, own_parts, plain
+from purerl.experiments.fingerprints import INCOMPLETE
 from purerl.experiments.manifest import Manifest
 from purerl.own_code import edits
 
@@ -76,14 +77,15 @@ def code_difference(
         saved["versions"].get(k) == x for k, x in versions.items() if k not in _NO_PART_IN_TRACING
     )
     for part in _PARTS if entry["code"] else ():
-        if entry["code"][part] != digests[part]:
+        differs = entry["code"][part] != digests[part]
+        if differs or digests[part].endswith(INCOMPLETE):
             stored = entry.get("fingerprint")
             edited = (
                 []
                 if stored is None
                 else edits(saved["fingerprints"][stored][part], fingerprints[part])
             )
-            if edited or traced_alike:
+            if edited or (differs and traced_alike):
                 named = edited[:_MOST_NAMED] or own_parts(entry["settings"], part == "environment")
                 return f"the {part}'s code has changed" + (
                     f" ({', '.join(named)})" if named else ""

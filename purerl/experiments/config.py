@@ -15,7 +15,7 @@ from purerl.errors import UsageError
 
 Config = dict[str, Any]
 
-_NONE = "none"  # TOML has no null
+NONE = "none"  # TOML has no null
 _TABLES = {"env_params": "env.", "losses": "loss.", "settings": ""}
 _FIRST = ("agent", "env", "steps", "arguments")
 
@@ -28,7 +28,7 @@ def to_toml(call: Config, shared: Config, points: list[Config] | None) -> str:
             document.setdefault(table, {})[name.removeprefix(_TABLES[table])] = value
     if points is not None:
         document["points"] = points
-    return tomli_w.dumps(_replaced(document, None, _NONE))
+    return tomli_w.dumps(_replaced(document, None, NONE))
 
 
 def read_config(path: str | Path) -> Config:
@@ -41,7 +41,7 @@ def read_config(path: str | Path) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"the config {path} is not valid TOML: {error}") from None
     config: Config = {}
-    for name, value in _replaced(document, _NONE, None).items():
+    for name, value in _replaced(document, NONE, None).items():
         if name in _TABLES and isinstance(value, dict):
             entries = {_TABLES[name] + key: x for key, x in dotted(value).items()}
         elif name == "grid" and isinstance(value, dict):

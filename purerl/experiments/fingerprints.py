@@ -12,20 +12,26 @@ from typing import Any
 import jax
 import numpy as np
 
+from purerl.compiling import all_equations
 from purerl.envs import Env
 from purerl.experiments.job import Point
 from purerl.loop.iteration import iterate
 from purerl.loop.state import build_state
 from purerl.own_code import Fingerprint, afresh, edition, fingerprint, retire
+from purerl.own_code.functions import digest
 from purerl.pytrees import Tree
 from purerl.updates import Term
 
+INCOMPLETE = " and the host"
+"""Ends the digest of a program that gets values from Python, whose code it does not show."""
+_CALLBACKS = ("pure_callback", "io_callback")
+
 
 def array_digest(tree: Tree) -> str:
-    digest = hashlib.sha256()
+    contents = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        digest.update(np.ascontiguousarray(leaf).tobytes())
-    return digest.hexdigest()[:16]
+        contents.update(np.ascontiguousarray(leaf).tobytes())
+    return contents.hexdigest()[:16]
 
 
 def fingerprints(point: Point) -> dict[str, Fingerprint]:
@@ -72,4 +78,7 @@ def _program_digest(function: Callable[..., Any], *args: Any) -> str:
     with edition(args):
         traced = jax.jit(function).trace(jax.random.key(0), *args)
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    asks_host = any(
+        x.primitive.name in _CALLBACKS and x.outvars for x in all_equations(traced.jaxpr)
+    )
+    return digest(text) + INCOMPLETE * asks_host

@@ -82,7 +82,7 @@ class RunFolder:
                 raise busy(self._named)
         self._metrics = metrics
         try:
-            self._begin()
+            (self._begin if self._claim.holds else self._move_on)()
             # The config is written once, so its time tells this folder from an earlier one.
             return f"{self._named} {(self._path / 'config.toml').stat().st_mtime_ns}"
         except OSError as error:

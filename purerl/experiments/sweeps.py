@@ -21,14 +21,13 @@ from purerl.experiments.statistics import (
     probability_of_improvement,
     summarize,
 )
+from purerl.experiments.summary_table import summary_table
 from purerl.experiments.text import (
     column,
     html_table,
     label_text,
     printable,
-    score_text,
     text_table,
-    value_text,
 )
 from purerl.loop.divergence import is_fault, read_fault
 from purerl.loop.evaluation import EPISODES
@@ -134,13 +133,11 @@ class Sweep:
     @property
     def cut_off(self) -> np.ndarray:
         """[points, seeds]: how many episodes of the last evaluation never ended."""
-        episodes = self._timelines[0].options.eval_episodes or EPISODES
-        return np.rint(np.nan_to_num(self._last_evaluation("eval_unfinished")) * episodes).astype(
-            int
-        )
+        shares = np.nan_to_num(self._last_evaluation("eval_unfinished"))
+        return np.rint(shares * self._episodes).astype(int)
 
     def other_way(self) -> tuple[str, np.ndarray]:
-        """ "sampled" if evaluations are greedy, or else "greedy", and the final scores that way."""
+        """The way of acting that evaluations do not use, and the final policies' scores in it."""
         greedy = not self._timelines[0].options.eval_greedy
         scores = np.full(len(self.points) * self.seeds, np.nan)
         for run, record in self._records.items():
@@ -243,6 +240,10 @@ class Sweep:
             "metric", metric, [*self.metrics, *self.evaluations, *EVALUATED * bool(evaluated)]
         )
 
+    @property
+    def _episodes(self) -> int:
+        return self._timelines[0].options.eval_episodes or EPISODES
+
     def _own_scores(self, metric: str) -> np.ndarray:
         if metric in EVALUATED:
             return self._last_evaluation(metric)
@@ -307,40 +308,16 @@ class Sweep:
 
     def table(self, limit: int | None = None) -> list[list[str]]:
         """The summary as text cells. Past `limit` rows, only the best points are listed."""
-        names = list(dict.fromkeys(name for point in self.points for name in point))
-        rows = list(enumerate(self.statistics()))
-        if left_out := max(len(rows) - (limit or len(rows)), 0):
-            rank: dict[int, int] = {}
-            for points in self.tasks.values():
-                ranked = sorted(points, key=lambda i: np.nan_to_num(-rows[i][1]["iqm"], nan=np.inf))
-                rank |= {point: place for place, point in enumerate(ranked)}
-            rows = sorted(rows, key=lambda x: rank[x[0]])[:limit]
-        counts = {"diverged": self.seeds}
-        if self.scored_metric(None) == "eval_return" and self.cut_off.any():
-            counts["cut_off"] = self.seeds * (self._timelines[0].options.eval_episodes or EPISODES)
-        table = [
-            ["point", *map(printable, names), *STATISTICS, *(x.replace("_", " ") for x in counts)]
-        ]
-        for i, row in rows:
-            values = [value_text(self.points[i].get(name, "")) for name in names]
-            estimates = [_estimate_text(row, name) for name in STATISTICS]
-            shares = [f"{row[name]} of {whole}" for name, whole in counts.items()]
-            table.append([str(i), *values, *estimates, *shares])
-        if left_out:
-            totals = [f"{getattr(self, name).sum()} in all" for name in counts]
-            table.append([f"{left_out} more", *[""] * (len(table[0]) - len(totals) - 1), *totals])
-        return table
+        rows, counts = self.statistics(), {"diverged": self.seeds}
+        if any(row["cut_off"] for row in rows):
+            counts["cut_off"] = self.seeds * self._episodes
+        return summary_table(self.points, rows, counts, self.tasks.values(), limit)
 
     def __repr__(self) -> str:
         return f"{self._caption()}\n{text_table(self.table(_MAX_ROWS_SHOWN))}"
 
     def _repr_html_(self) -> str:
         return html_table(self._caption(), self.table(_MAX_ROWS_SHOWN))
-
-
-def _estimate_text(row: Mapping[str, float], name: str) -> str:
-    value, low, high = (score_text(row[name + end]) for end in ("", "_low", "_high"))
-    return value if low == "-" else f"{value} [{low}, {high}]"
 
 
 def _within(name: str, index: Any, size: int) -> int:

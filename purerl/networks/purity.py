@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import flax.errors
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from purerl.compiling import closes_over_tracers
 from purerl.errors import UsageError
-from purerl.pytrees import Tree
+from purerl.own_code import cached
+from purerl.pytrees import Tree, is_traced
 
 _UNDECIDED_MODE = ('"use_running_average" must be passed', '"deterministic" must be passed')
 
@@ -41,22 +42,26 @@ def refusing_impure(module: nn.Module) -> Iterator[None]:
 
 def check_samples_apart(module: nn.Module, like: Tree) -> None:
     """Try one observation in two places of a batch, and in another batch."""
-    if type(module).__module__ == "purerl.networks.torsos":
-        return
+    if type(module).__module__ != "purerl.networks.torsos":
+        arrays, structure = jax.tree.flatten(like)
+        _try_batches(module, structure, tuple(x.shape[1:] for x in arrays))
 
+
+@cached
+def _try_batches(module: nn.Module, structure: Any, shapes: tuple[tuple[int, ...], ...]) -> None:
     def outputs(batches: Tree) -> list[Array]:
         variables = module.init(jax.random.key(0), jax.tree.map(lambda x: x[0], batches))
         return jax.tree.leaves(jax.vmap(lambda x: module.apply(variables, x))(batches))
 
-    def batches(like: Array) -> np.ndarray:
-        drawn = np.random.default_rng(0).normal(size=(2, 4, *like.shape[1:])).astype(like.dtype)
+    def batches(shape: tuple[int, ...]) -> np.ndarray:
+        drawn = np.random.default_rng(0).normal(size=(2, 4, *shape)).astype(np.float32)
         drawn[0, 1] = drawn[1, 0] = drawn[0, 0]
         return drawn
 
-    inputs = jax.tree.map(batches, like)
+    inputs = structure.unflatten(map(batches, shapes))
     with jax.core.eval_context(), jax.default_matmul_precision("highest"), refusing_impure(module):
         traced = jax.jit(outputs).trace(inputs)
-        if closes_over_tracers(traced.jaxpr):  # it has no values yet to try it with
+        if any(map(is_traced, traced.jaxpr.consts)):  # it has no values yet to try it with
             return
         results = traced.lower().compile()(inputs)
     for x in (np.asarray(x, np.float32) for x in results):

@@ -20,7 +20,9 @@ from purerl.pytrees import Tree
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_in_force = jax.make_user_context()
+_REMEMBERED = 256
+
+_in_force, _attempt = jax.make_user_context(), jax.make_user_context()
 _retired: dict[str, int] = {}
 # What code changes while it runs, such as a count of calls, is no edit: each such part's new
 # text stands for the text that it had before, or for None if it was not there.
@@ -30,8 +32,8 @@ _as_before: dict[tuple[str, str], str | None] = {}
 @contextlib.contextmanager
 def edition(tree: Tree, *others: Any, hurried: bool = False) -> Iterator[None]:
     """Trace, inside the block, the code that the tree's structure and the `others` hold."""
-    structure = jax.tree.structure(tree)
-    if _in_force.value is not None or not (others or _is_editable(structure)):
+    structure = jax.tree.structure(tree) if _in_force.value is None else None
+    if structure is None or not (others or _is_editable(structure)):
         yield
         return
     roots, started = _roots(structure, others), time.perf_counter()
@@ -56,17 +58,24 @@ def up_to_date(function: Callable[P, T]) -> Callable[P, T]:
     return current
 
 
-def cached(function: Callable[P, T]) -> Callable[P, T]:
-    """`functools.lru_cache` with an entry for each edition, for what is learned from code."""
-    remembered = functools.lru_cache(256)(lambda _, *args, **kwargs: function(*args, **kwargs))
-    return functools.wraps(function)(
-        lambda *args, **kwargs: remembered(_in_force.value, *args, **kwargs)
-    )
+def cached(function: Callable[..., T]) -> Callable[..., T]:
+    """Remember, for each edition, what `function(code, *args)` has learned of some code."""
+    known: dict[Any, tuple[Any, T]] = {}
+
+    @functools.wraps(function)
+    def remembered(code: Any, *args: Any) -> T:
+        if (key := (_in_force.value, id(code), args)) not in known:
+            if len(known) == _REMEMBERED:
+                del known[next(iter(known))]
+            known[key] = (code, function(code, *args))  # held, so that its id stays its own
+        return known[key][1]
+
+    return remembered
 
 
 def afresh() -> contextlib.AbstractContextManager[None]:
-    """Inside the block, nothing comes from a cache."""
-    return _in_force(object())
+    """Inside the block, no trace comes from a cache."""
+    return _attempt(object())
 
 
 def retire() -> None:
@@ -82,7 +91,7 @@ def _texts(roots: dict[str, Any], hurried: bool) -> dict[str, str]:
     return {path: text for path, text in texts.items() if text is not None}
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(_REMEMBERED)
 def _is_editable(structure: Any) -> bool:
     return bool(reach(_roots(structure, ()), only_editable=True))
 

@@ -5,13 +5,12 @@ functions and classes, and takes a library's by name. It calls none of them.
 """
 
 import collections
-import functools
 import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -19,17 +18,25 @@ import numpy as np
 
 from purerl.own_code.arrays import array_text
 from purerl.own_code.functions import Read, summary
+from purerl.own_code.objects import (
+    MISSING,
+    PLAIN,
+    contents_of,
+    defaults_of,
+    enclosed_by,
+    is_immutable,
+    listed,
+    look_up,
+    state_of,
+)
 from purerl.own_code.packages import is_framework, is_installed, package_of
 
-_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
-_SEQUENCES = (tuple, list, collections.deque)
 # Objects of these packages take output. Nothing that is computed comes from them.
 _OUTPUTS = frozenset(
     {"logging", "io", "_io", "queue", "threading", "_thread", "weakref", "typing", "_abc"}
     | {"tqdm", "wandb", "matplotlib", "tensorboardX", "ipykernel", "IPython", "rich"}
 )
 _DEEPEST = 8  # in the objects of libraries
-_MISSING = object()
 
 _never_edited: dict[int, Any] = {}
 
@@ -81,7 +88,7 @@ class _Walk:
 
     def visit(self, x: Any, place: _Place) -> None:
         kind = type(x)
-        if kind in _PLAIN:
+        if kind in PLAIN:
             # Inside a library, long text is a docstring or a place in a file.
             self._note(place, repr(x), not (place.depth and kind is str and len(x) > 40))
         elif isinstance(x, np.generic):
@@ -155,8 +162,8 @@ class _Walk:
             self._note(place, function.__name__)
         elif self._is_new(function, place):
             self._note(place, code.co_qualname, False)
-            self._enter(place, ((f".{k}", x) for k, x in _enclosed(function).items()), True)
-            self._enter(place, _defaults(function), True)
+            self._enter(place, ((f".{k}", x) for k, x in enclosed_by(function).items()), True)
+            self._enter(place, defaults_of(function), True)
 
     def _is_known_by_name(self, x: Any, place: _Place) -> bool:
         """Whether it is a library's own, and not something that the library has made for a user."""
@@ -167,15 +174,15 @@ class _Walk:
     def _own_function(self, function: FunctionType, name: str) -> None:
         about, enclosed, names = (
             summary(function.__code__),
-            _enclosed(function),
+            enclosed_by(function),
             function.__globals__,
         )
-        self._enter(_Place(name, False), _defaults(function), False)
+        self._enter(_Place(name, False), defaults_of(function), False)
         reads = list(about.reads)
         if about.words & {"globals", "eval"}:
             reads += [Read(word, ()) for word in sorted(about.words)]
         for read in reads:
-            if (x := enclosed.get(read.name, names.get(read.name, _MISSING))) is not _MISSING:
+            if (x := enclosed.get(read.name, names.get(read.name, MISSING))) is not MISSING:
                 self._read(x, read, name)
         if about.words & {"environ", "getenv"}:
             variables = {k: os.environ[k] for k in sorted(about.words) if k in os.environ}
@@ -191,7 +198,7 @@ class _Walk:
         for kind, key in read.lookups:
             if isinstance(x, list | set | collections.deque) and key in ("append", "extend", "add"):
                 return  # it is only written to
-            if (found := _look_up(x, kind, key)) is _MISSING:
+            if (found := look_up(x, kind, key)) is MISSING:
                 break
             in_library = isinstance(x, ModuleType) and not self._is_own(
                 x.__name__, _Place("", False)
@@ -206,13 +213,13 @@ class _Walk:
         if self._is_own(module.__name__, place):
             found = {name: vars(module)[name] for name in names if name in vars(module)}
             new = names is not vars(module) or self._is_new(module, place)
-            self._enter(place._replace(settled=False), _attributes(found) if new else (), False)
+            self._enter(place._replace(settled=False), listed(found) if new else (), False)
 
     def _class(self, cls: type, place: _Place) -> None:
         if not self._is_own_class(cls, place):
             self._note(place, cls.__name__)
         elif inside := self._definition(cls, place, Part("class", True)):
-            self._enter(inside, _attributes(vars(cls)), False)
+            self._enter(inside, listed(vars(cls)), False)
             for base in cls.__bases__:
                 self.visit(base, inside.at(" as a subclass")._replace(given=place.given))
 
@@ -226,19 +233,19 @@ class _Walk:
             return None
         if kind is not tuple and not self._is_new(x, place):
             return None
-        if own or not _is_immutable(x):
+        if own or not is_immutable(x):
             place = place._replace(settled=False)
         if own:
             self._class(kind, place.at(".__class__"))
             place = place._replace(given=False, depth=0)
-        if (contents := _contents(x)) is not None:
+        if (contents := contents_of(x)) is not None:
             self._note(place, contents[0], True if not contents[1] else None)
             self._enter(place, contents[1], False)
             if not own:
                 return None
-        attributes = _state(x)
+        attributes = state_of(x)
         if own:  # so that an instance's new value for one of its class's attributes shows
-            attributes = {k: y for k, y in vars(kind).items() if type(y) in _PLAIN} | attributes
+            attributes = {k: y for k, y in vars(kind).items() if type(y) in PLAIN} | attributes
         elif "__wrapped__" in attributes:  # as `jax.jit` leaves a function
             attributes = {name: y for name, y in attributes.items() if callable(y)}
         elif hasattr(kind, "__array__"):  # as a table of pandas
@@ -249,102 +256,9 @@ class _Walk:
             return self._note(
                 place, repr(x) if described else kind.__name__, None if standard else False
             )
-        elif place.given and package_of(kind.__module__) == "purerl" and _is_immutable(x):
+        elif place.given and package_of(kind.__module__) == "purerl" and is_immutable(x):
             # Flags say which shortcuts purerl takes, and a release may take others.
             attributes = {name: y for name, y in attributes.items() if not isinstance(y, bool)}
         else:
             self._note(place, kind.__name__, False)
-        return self._enter(place, _attributes(attributes), not own)
-
-
-def _contents(x: Any) -> tuple[str, list[tuple[str, Any]]] | None:
-    """For Python's own holders of other things: text for what is plain, and the rest."""
-    if isinstance(x, _SEQUENCES):
-        if _PLAIN.issuperset(map(type, x)):
-            return repr(list(x)), []
-        steps = [f".{k}" for k in getattr(x, "_fields", ())] or [f"[{i}]" for i in range(len(x))]
-        return f"{len(x)} items", list(zip(steps, x, strict=True))
-    if isinstance(x, dict | MappingProxyType):
-        keys = [repr(k) if " at 0x" not in repr(k) else str(i) for i, k in enumerate(x)]
-        return str(keys), [(f"[{k}]", y) for k, y in zip(keys, x.values(), strict=True)]
-    if isinstance(x, set | frozenset):
-        return _contents(sorted(x, key=repr))
-    if isinstance(x, functools.partial | functools.partialmethod):
-        arguments = [*enumerate(x.args), *sorted(x.keywords.items())]
-        steps = [f"({k})" for k, _ in arguments]
-        return str(steps), [(".func", x.func), *((f"({k})", y) for k, y in arguments)]
-    if isinstance(x, MethodType):
-        return "method", [(".__func__", x.__func__), (".__self__", x.__self__)]
-    if isinstance(x, staticmethod | classmethod):
-        return "method", [(".__func__", x.__func__)]
-    if isinstance(x, property):
-        return "property", [(".fget", x.fget)]
-    if callable(x) and not isinstance(getattr(x, "__self__", None), ModuleType | None):
-        return x.__name__, [(".__self__", x.__self__)]  # as `table.get`
-    return None
-
-
-def _is_immutable(x: Any) -> bool:
-    frozen = getattr(getattr(x, "__dataclass_params__", None), "frozen", False)
-    fixed = isinstance(x, tuple | frozenset | functools.partial | MethodType | np.dtype | Enum)
-    return frozen or fixed or package_of(type(x).__module__) in ("jaxlib", "flax") or _is_linen(x)
-
-
-def _is_linen(x: Any) -> bool:
-    return any(base.__module__ == "flax.linen.module" for base in type(x).__mro__)
-
-
-def _state(x: Any) -> dict[str, Any]:
-    """An instance's attributes, read past any `__getattr__`."""
-    try:
-        state = dict(object.__getattribute__(x, "__dict__"))
-    except AttributeError:
-        state = {}
-    for base in type(x).__mro__:
-        slots = vars(base).get("__slots__", ())
-        for name in [slots] if isinstance(slots, str) else slots:
-            try:
-                state[name] = object.__getattribute__(x, name)
-            except AttributeError:
-                continue
-    return state
-
-
-def _attributes(state: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """Without the bookkeeping of Python and Flax."""
-
-    def counts(name: str, x: Any) -> bool:
-        if name.startswith("__") and name.endswith("__"):
-            return callable(x) and name not in ("__class__", "__orig_class__", "__annotate_func__")
-        return not (name.startswith("_") and package_of(type(x).__module__) == "flax")
-
-    return [(f".{name}", state[name]) for name in sorted(state) if counts(name, state[name])]
-
-
-def _look_up(x: Any, kind: str, key: Any) -> Any:
-    """The entry, if it is known without running any code."""
-    if kind == "[":
-        return x.get(key, _MISSING) if type(x) is dict else _MISSING
-    if isinstance(x, ModuleType):
-        lazy = is_framework(package_of(x.__name__))
-        return getattr(x, key, _MISSING) if lazy else vars(x).get(key, _MISSING)
-    if isinstance(x, type | np.ndarray | jax.Array) or hasattr(getattr(type(x), key, 0), "__get__"):
-        return _MISSING
-    return _state(x).get(key, getattr(type(x), key, _MISSING))
-
-
-def _enclosed(function: FunctionType) -> dict[str, Any]:
-    enclosed = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            enclosed[name] = cell.cell_contents
-        except ValueError:  # not yet assigned
-            continue
-    return enclosed
-
-
-def _defaults(function: FunctionType) -> list[tuple[str, Any]]:
-    code, values = function.__code__, function.__defaults__ or ()
-    names = code.co_varnames[code.co_argcount - len(values) : code.co_argcount]
-    defaults = {**dict(zip(names, values, strict=False)), **(function.__kwdefaults__ or {})}
-    return [(f"({name})", x) for name, x in defaults.items()]
+        return self._enter(place, listed(attributes), not own)

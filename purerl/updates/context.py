@@ -1,6 +1,6 @@
 """What an update works on and with, and the gradient step that all updates are made of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import jax
@@ -39,6 +39,7 @@ class Context:
     losses: Mapping[str, Term]
     diagnostics: Mapping[str, Term]
     advantage: Term | None
+    own_terms: Container[str] = ()  # the user's, which may be on weights that they do not read
 
     def start(self, params: dict[str, Tree], extra: Tree = ()) -> Learning:
         """The state before the first update."""
@@ -83,7 +84,7 @@ class Context:
         """The group that a term is `on`. Without one, that is the actor if it reads the actor."""
         term = self.losses[name]
         group = _group_of(term, params)
-        if len(params) == 1 or getattr(term.function, "__module__", "") == "purerl.agents.terms":
+        if len(params) == 1 or name not in self.own_terms:
             return group
         weights, whole = real_part(params)
 

@@ -48,7 +48,7 @@ class Optimizer(Replaceable):
         return restore(optax.apply_updates(weights, updates)), state, norm
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        made = optax.adam(self.rate, eps=1e-6) if self.factory is None else self.factory(self.rate)
+        made = (self.factory or _adam)(self.rate)
         if not hasattr(made, "update"):
             raise UsageError(f"optimizer must return an Optax transformation, got {brief(made)}")
         return optax.with_extra_args_support(made)
@@ -56,6 +56,11 @@ class Optimizer(Replaceable):
     def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         # Adam on one vector is a few kernels. LAMB, Muon and masks need the tree.
         return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)
+
+
+def _adam(rate: Scalar) -> optax.GradientTransformation:
+    # `eps_root` is too small to change a step. It gives a meta-gradient a slope at zero.
+    return optax.adam(rate, eps=1e-6, eps_root=1e-30)
 
 
 def _holds_settings(state: Tree) -> bool:

@@ -343,6 +343,15 @@ def test_the_config_of_an_own_agent_repeats_its_run(purerl, tmp_path, agent, fla
     ]
 
 
+def test_a_flag_reaches_an_own_function_over_the_config_that_it_wrote(planned, tmp_path):
+    line = f"train tests.test_command:pushed {ENV}"
+    ((settings,), _, _) = planned(line, "--learning-rate", 0.02)
+    written = {**settings, "arguments": {"learning_rate": 0.02}}
+    (config := tmp_path / "c.toml").write_text(to_toml({}, written, None))
+    ((changed,), _, _) = planned(line, "--config", config, "--learning-rate", 0.04, "--width", 3)
+    assert changed == {**settings, "learning_rate": 0.08, "loss.push.width": 3}
+
+
 def test_a_coefficient_of_a_built_in_term_is_no_code_of_ones_own(planned, tmp_path):
     ((settings,), _, _) = planned("train ppo CartPole-v1 --loss.policy.clip 0.05")
     (tmp_path / "c.toml").write_text(to_toml({}, settings, None))

@@ -5,6 +5,7 @@ import linecache
 import shutil
 import subprocess
 import sys
+import time
 import types
 
 import gymnax
@@ -55,7 +56,7 @@ EDITS = {
     "entry": ("C = {'a': [0, 1]}\ndef pay(): return sum(C['a'])", "C['a'][0] = 1"),
     "get": ("C = {}\nget = C.get\ndef pay(): return get('a', 1)", "C['a'] = 2"),
     "array": ("A = np.ones(3)\ndef pay(): return jnp.asarray(A)[1]", "A[1] = 2"),
-    "large": ("A = np.ones(99_999, 'f')\ndef pay(): return jnp.asarray(A)[7]", "A[7] = 2"),
+    "large": ("A = np.ones(999_999, 'f')\ndef pay(): return jnp.asarray(A)[7]", "A[7] = 2"),
     "jax array": ("A = jnp.ones(())\ndef pay(): return A", "A = 2 * A"),
     "namespace": ("c = types.SimpleNamespace(x=1)\ndef pay(): return c.x", "c.x = 2"),
     "module": ("m = types.ModuleType('m')\nm.x = 1\ndef pay(): return m.x", "m.x = 2"),
@@ -76,6 +77,25 @@ EDITS = {
     "comprehension": ("X = 1\ndef pay(): return sum([X for _ in 'a'])", "X = 2"),
     "own jit": ("X = 1\n@jax.jit\ndef pay(): return X", "X = 2"),
     "branch": ("X = 1\ndef a(): return X\npay = lambda: jax.lax.cond(True, a, a)", "X = 2"),
+    "method": (
+        "class C:\n x = 1\n def pay(self): return self.inner()\n def inner(self): return self.x\n"
+        "c = C()\npay = c.pay",
+        "c.x = 2",
+    ),
+    "override": (
+        "class B:\n def x(_): return 1\nclass C(B): pass\npay = lambda: C().x()",
+        "C.x = lambda _: 2",
+    ),
+    "frozen dict": (
+        "from flax.core import FrozenDict as F\nc = [types.SimpleNamespace(_p=F(x=1))]\n"
+        "pay = lambda: [*c][0]._p['x']",
+        "c[0]._p = F(x=2)",
+    ),
+    "table": ("T = [{'x': 1} for _ in range(99)]\npay = lambda: T[50]['x']", "T[50]['x'] = 2"),
+    "named variable": (
+        "os.environ['MY_PAY'] = '1'\nNAME = 'MY_PAY'\npay = lambda: int(os.environ[NAME])",
+        "os.environ[NAME] = '2'",
+    ),
     "hash alike": ("X = -1\ndef pay(): return -X", "X = -2"),
     "variable": (
         "os.environ['MY_PAY'] = '1'\ndef pay(): return int(os.getenv('MY_PAY'))",
@@ -183,7 +203,7 @@ def test_advance_does_not_read_a_large_array_at_each_call(monkeypatch):
 
     table, reads, digest = np.ones(10**6), [], arrays._digest
     monkeypatch.setattr(arrays, "_digest", lambda x: reads.append(0) or digest(x))
-    monkeypatch.setattr(arrays, "_SHARE_SPENT_READING", 1e-9)
+    monkeypatch.setattr(arrays, "SHARE_SPENT_READING", 1e-9)
     texts = {arrays.array_text(table, hurried=True) for _ in range(5)}
     assert len(texts) == len(reads) == 1
     table *= 2
@@ -214,7 +234,9 @@ def test_a_folder_notices_an_edit_whatever_was_upgraded(folder, tmp_path, packag
         assert call().metrics["episode_return"] == 1
     names["PAY"] = 2.0
     for call in calls:
-        with pytest.raises(rl.UsageError, match=r"environment's code has changed \(PAY in pay\)"):
+        with pytest.raises(
+            rl.UsageError, match=r"environment's code has changed \(PAY in pay\(\)\)"
+        ):
             call()
     assert contents(out) == before
 
@@ -278,3 +300,52 @@ def test_a_folder_notices_what_the_text_of_a_program_might_not_show(tmp_path, ki
     exec(edit, names)
     with pytest.raises(rl.UsageError, match="code has changed"):
         rl.load(tmp_path, env=names["env"])
+
+
+def test_a_fingerprint_shows_another_function_in_the_same_place():
+    from purerl.own_code import edits, fingerprint
+
+    names = run_cell(GLOBAL + "\ndef other(*args): return step(*args)")
+    envs = [
+        names["env"],
+        rl.env_from_functions(names["reset"], names["other"], rl.spaces.Discrete(2)),
+    ]
+    assert edits(*(fingerprint({"env": env.simulator}) for env in envs)) == ["env.dynamics.step"]
+
+
+class Experiment:
+    def __init__(self):
+        self.history, self.scale, self.calls = [], 1.0, {"host": 0}
+
+    def loss(self, out, batch):
+        jax.debug.callback(self.count)
+        return self.scale + 0 * out.entropy
+
+    def count(self):
+        self.calls["host"] += 1
+
+
+def test_a_loop_of_advance_compiles_once_whatever_else_changes_around_the_code():
+    experiment = Experiment()
+    agent = AGENT.with_losses(mine=experiment.loss)
+    state = rl.init(KEY, agent, "CartPole-v1", 100)
+    for start in range(6):
+        with compiles() as compiled:
+            state, metrics = rl.advance(state, agent, "CartPole-v1", start, 1)
+        assert start == 0 or compiled == []
+        experiment.history.append(metrics)
+    assert experiment.calls["host"] >= 6
+
+
+def test_an_edit_that_a_hurried_call_has_passed_over_shows_later(monkeypatch):
+    from purerl.own_code import arrays, edition
+
+    names = run_cell(EDITS["large"][0])
+    assert paid(names["env"]) == 1
+    names["A"][7] = 2
+    monkeypatch.setattr(arrays, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    clock = [0.0]
+    with edition(names["env"], hurried=True):
+        clock[0] = np.inf
+        time.sleep(0.1)
+    assert paid(names["env"]) == 2

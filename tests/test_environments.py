@@ -305,14 +305,14 @@ class Transformed(GymnaxWrapper):
 
     def __init__(self, transform):
         super().__init__(CartPole())
-        self.transform = transform
+        self.transform, self.unwrapped, self.inner_step = transform, self, jax.jit(self._env.step)
 
     def reset(self, key, params):
         obs, state = self._env.reset(key, params)
         return self.transform(obs), state
 
     def step(self, key, state, action, params):
-        obs, *rest = self._env.step(key, state, action, params)
+        obs, *rest = self.inner_step(key, state, action, params)
         return self.transform(obs), *rest
 
 

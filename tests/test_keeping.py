@@ -143,6 +143,12 @@ def test_a_sweep_saves_its_finished_runs_again_if_they_are_deleted(tmp_path, los
     assert_same_sweep(rl.load(out if lost else tmp_path / "out-recovered"), runs)
 
 
+def test_a_run_stays_in_a_folder_that_has_only_lost_its_lock(whole, tmp_path):
+    fit(out=tmp_path / "a", callback=once_at(400, (tmp_path / "a/.lock").unlink))
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    assert_same_run(rl.load(tmp_path / "a"), whole)
+
+
 def test_a_resume_deletes_only_what_purerl_wrote(whole, tmp_path):
     stopped(tmp_path)
     (events,) = tmp_path.glob("tensorboard/*")
@@ -151,7 +157,8 @@ def test_a_resume_deletes_only_what_purerl_wrote(whole, tmp_path):
         "tensorboard/events.out.tfevents.1.mine",
         "x.partial.d/notes",
         "checkpoints/best.partial/notes",
-        "checkpoints/2024/notes",
+        "checkpoints/000002/notes",
+        "checkpoints/100000/notes",
         "policy/notes",
         "checkpoints/000001/notes",
     ]

@@ -50,10 +50,20 @@ def test_a_torso_that_depends_on_more_than_the_observation_is_refused(name):
         rl.init(KEY, small("a2c", torso=IMPURE[name]), CUE, 100)
 
 
+class Rematerialised(nnx.Module):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __call__(self, x):
+        return nnx.remat(lambda inner, x: inner(x))(self.inner, x)
+
+
 def test_the_same_layers_are_taken_once_they_are_switched_off():
     def layers(rngs):
         still = nnx.BatchNorm(8, use_running_average=True, rngs=rngs)
-        return nnx.Sequential(still, nnx.Dropout(0.5, deterministic=True, rngs=rngs))
+        return Rematerialised(
+            nnx.Sequential(still, nnx.Dropout(0.5, deterministic=True, rngs=rngs))
+        )
 
     policy = policy_for(
         small("a2c", torso=after_a_layer(layers)), np.zeros(1, "f"), Box(0, 1, (1,))

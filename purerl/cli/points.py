@@ -1,6 +1,7 @@
 """From a config, in which flags have already won over the file, to the points to train."""
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 from purerl.agents import AGENTS, Agent
@@ -22,7 +23,9 @@ _OTHER_NAMES = [*CONFIG_KEYS, *COMMAND_LINE_ONLY, "grid", "points"]
 _OTHER_NAMES += ["settings", "env_params", "losses", "agent", "env"]
 
 
-def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
+def point_from(config: Config, label: Label, use_tuned: bool, flags: Collection[str] = ()) -> Point:
+    """`flags` names the entries of the config that were typed on the command line."""
+    typed = {*flags, *(() if "arguments" in label else label)}
     for name in (label.keys() & set(_OTHER_NAMES)) - {"agent", "env", "steps"}:
         raise UsageError(f"{name} is for the whole sweep, and cannot vary; --seeds K gives K seeds")
     given = {**config, **label}
@@ -39,7 +42,7 @@ def point_from(config: Config, label: Label, use_tuned: bool) -> Point:
     if ":" in agent:
         given["agent"] = own_object(agent)
         if arguments is not None:
-            given = _as_first_given(given, arguments)
+            given = _as_first_given(given, arguments, typed)
     else:
         agent = resolve("agent", agent, AGENTS)
         given["agent"] = AGENTS[agent]
@@ -67,7 +70,7 @@ def _point(description: Config, label: Label) -> Point:
     return Point(label, agent, env, plan(agent, env, description["steps"]), arguments)
 
 
-def _as_first_given(given: Config, arguments: Config) -> Config:
+def _as_first_given(given: Config, arguments: Config, typed: Collection[str]) -> Config:
     """A folder's config lists all of an agent. The user's code gets only what it got at first."""
     maker = given["agent"]
     if not isinstance(maker, Agent) and hasattr(maker, "__signature__"):
@@ -75,7 +78,7 @@ def _as_first_given(given: Config, arguments: Config) -> Config:
     arguments = {} if isinstance(maker, Agent) else arguments
     made = dotted(describe_agent(build_agent({"agent": maker, **arguments})))
     made = {k: None if x == NONE else x for k, x in made.items()}  # as a file gives it back
-    return arguments | {k: x for k, x in given.items() if made.get(k, ...) != x}
+    return arguments | {k: x for k, x in given.items() if k in typed or made.get(k, ...) != x}
 
 
 def _steps(steps: Any) -> int | None:

@@ -65,7 +65,7 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
     enable_compile_cache()
     # A user's own code may print, and standard output is for the result.
     with contextlib.redirect_stdout(sys.stderr):
-        points = [point_from(config, label, use_tuned) for label in labels]
+        points = [point_from(config, label, use_tuned, arguments.settings) for label in labels]
         result = run_points(key_of(randomness), points, seeds, options)
         files = reports.save_summary(result, result.folder) if result.folder and seeds else []
     out = out if result.folder == options.out else str(result.folder)

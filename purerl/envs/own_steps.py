@@ -1,11 +1,14 @@
 """The step of a gymnax wrapper or subclass, with the right observation at an episode's end.
 
-Many wrappers change `obs` and forget `info["final_observation"]`. So the step is also taken on a
-twin whose episode goes on, where the wrapper shows as `obs` what it should have put there. The
+Many wrappers change `obs` and forget `info["final_observation"]`. So the step is also traced as
+if the episode went on, where the wrapper shows as `obs` what it should have put there. The
 compiler computes only once what the two steps share.
 """
 
+import contextlib
 import functools
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -22,6 +25,11 @@ from purerl.pytrees import Tree, select
 from purerl.spaces import ActionSpace
 
 _TRIAL_STEPS = 256
+_ENDLESS, _SCRAMBLED = "endless", "endless, with noise for observations"
+
+# It keeps the two steps apart in the caches of gymnax's and the wrappers' `jit`s.
+_pretence = jax.make_user_context()
+_patching = threading.RLock()
 
 
 def step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
@@ -35,7 +43,9 @@ def step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outco
 
 
 def corrected_step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
-    real, going_on = (step(x, key, state, action, params) for x in (env, _twin(env)))
+    real = step(env, key, state, action, params)
+    with _as_if(env, _ENDLESS):
+        going_on = step(env, key, state, action, params)
     led = going_on.obs
     if _alike(real.obs, real.final_obs):
         # A wrapper that keeps the two the same knows best, as when it repeats actions.
@@ -56,11 +66,12 @@ def needs_correction(env: Any) -> bool:
         actions = action_space(env.action_space(params))
         args = (key, jax.eval_shape(env.reset, key, params)[1], jax.eval_shape(actions.example))
 
-        def twin_step(key: Array, state: Tree, action: Array) -> Outcome:
-            return step(_twin(env), key, state, actions.to_env(action), params)
+        def endless_step(key: Array, state: Tree, action: Array) -> Outcome:
+            with _as_if(env, _ENDLESS):
+                return step(env, key, state, actions.to_env(action), params)
 
-        has_effects = bool(jax.make_jaxpr(twin_step)(*args).effects)  # which must not be doubled
-        blind = has_effects or depends(lambda *args: twin_step(*args).truncated, *args)
+        has_effects = bool(jax.make_jaxpr(endless_step)(*args).effects)  # which must not be doubled
+        blind = has_effects or depends(lambda *args: endless_step(*args).truncated, *args)
         if blind and jax.jit(lambda: _forgets_final_obs(env, actions, params))():
             raise UsageError(
                 f"the step of {type(env).__name__} changes the observation, and must make the "
@@ -72,10 +83,12 @@ def needs_correction(env: Any) -> bool:
 
 def _forgets_final_obs(env: Any, actions: ActionSpace, params: Tree) -> Array:
     """Whether the two differ in a step that ends no episode, on observations of every size."""
-    twin, action = _twin(env, scrambled=True), actions.to_env(actions.example())
+    action = actions.to_env(actions.example())
 
     def trial(key: Array) -> Array:
-        outcome = step(twin, key, twin.reset(key, params)[1], action, params)
+        state = env.reset(key, params)[1]
+        with _as_if(env, _SCRAMBLED):
+            outcome = step(env, key, state, action, params)
         if not _alike(outcome.obs, outcome.final_obs):
             return jnp.array(True)
         return ~_ended(outcome) & ~_equal(outcome.obs, outcome.final_obs)
@@ -83,19 +96,36 @@ def _forgets_final_obs(env: Any, actions: ActionSpace, params: Tree) -> Array:
     return jax.lax.map(trial, jax.random.split(jax.random.key(0), _TRIAL_STEPS)).any()
 
 
-def _twin(env: Any, scrambled: bool = False) -> Any:
-    """A copy of the wrappers, around an environment whose episodes never end."""
-    twin = object.__new__(type(env))
-    vars(twin).update({k: _twin(x, scrambled) if _steps(x) else x for k, x in vars(env).items()})
+@contextlib.contextmanager
+def _as_if(env: Any, pretence: str) -> Iterator[None]:
+    """Inside the block, and for this thread, the environments in the wrappers never end."""
+    with _patching, _pretence(pretence), contextlib.ExitStack() as stack:
+        for inner in (x for x in _layers(env) if isinstance(x, Environment)):
+            patches, own = _endless(inner.step_env, inner.is_truncated), vars(inner)
+            stack.callback(own.update, {name: own[name] for name in patches if name in own})
+            for name in patches:
+                stack.callback(own.pop, name)
+            own.update(patches)
+        yield
 
+
+def _endless(real_step: Any, real_is_truncated: Any) -> dict[str, Any]:
     def step_env(key: Array, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        obs, state, reward, terminated, info = env.step_env(key, *args, **kwargs)
-        obs = jax.tree.map(functools.partial(_noise, key), obs) if scrambled else obs
-        return obs, state, reward, jnp.zeros_like(terminated), info
+        obs, state, reward, terminated, info = real_step(key, *args, **kwargs)
+        if _pretence.value == _SCRAMBLED:
+            obs = jax.tree.map(functools.partial(_noise, key), obs)
+        return (
+            obs,
+            state,
+            reward,
+            jnp.zeros_like(terminated) if _pretence.value else terminated,
+            info,
+        )
 
-    if isinstance(env, Environment):
-        vars(twin).update(step_env=step_env, is_truncated=lambda *_, **__: jnp.array(False))
-    return twin
+    def is_truncated(*args: Any, **kwargs: Any) -> Array:
+        return jnp.array(False) if _pretence.value else real_is_truncated(*args, **kwargs)
+
+    return {"step_env": step_env, "is_truncated": is_truncated}
 
 
 def _noise(key: Array, like: Array) -> Array:
@@ -105,7 +135,14 @@ def _noise(key: Array, like: Array) -> Array:
 
 
 def _layers(env: Any) -> list[Any]:
-    return [env, *(layer for x in vars(env).values() if _steps(x) for layer in _layers(x))]
+    """The environment, and those that it holds, as they are or by their methods."""
+    layers = [env]
+    for layer in layers:
+        for x in vars(layer).values():
+            x = getattr(getattr(x, "__wrapped__", x), "__self__", x) if callable(x) else x
+            if _steps(x) and not any(x is known for known in layers):
+                layers.append(x)
+    return layers
 
 
 def _steps(x: Any) -> bool:

@@ -22,6 +22,7 @@ from purerl.experiments.files import PARTIAL, flush, write_text
 from purerl.experiments.records import Record
 
 INDEX = "index.json"
+_SUCCESS = "commit_success.txt"
 _OWN_PROCESS = "ocdbt.process_0"
 
 
@@ -34,7 +35,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], **about: Any) -> 
         with _under_plain_name(path.parent) as parent:
             _checkpointer().save(parent / partial.name, stored)
         # Orbax notes the absolute path here, which has no place in a folder that gets shared.
-        (partial / "commit_success.txt").write_bytes(b"")
+        (partial / _SUCCESS).write_bytes(b"")
         _check_reads_back(partial, stored)
         files = sorted(file for file in partial.rglob("*") if file.is_file())
         checksums = {file.relative_to(partial).as_posix(): _checksum(file) for file in files}
@@ -81,6 +82,14 @@ def read_index(path: Path, **kinds: type) -> dict[str, Any]:
         return {name: kind(index[name]) for name, kind in kinds.items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(path, f"cannot read its {INDEX}: {error!r}") from None
+
+
+def is_ours(path: Path) -> bool:
+    """Also if it is damaged. Orbax's own marker of success is never empty."""
+    try:
+        return (path / _SUCCESS).stat().st_size == 0
+    except OSError:
+        return (path / INDEX).exists() and (path / "_METADATA").exists()
 
 
 def remove_arrays(path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from purerl.errors import UsageError
 from purerl.experiments.array_folders import (
+    is_ours,
     read_arrays,
     read_index,
     remove_arrays,
@@ -26,6 +27,8 @@ class Checkpoints:
     def save(self, runs: Sequence[int], stacked: Record, width: int) -> None:
         self.path.mkdir(exist_ok=True)
         number = max((int(path.name) for path in self._newest_first()), default=0) + 1
+        while (self.path / f"{number:06}").exists():  # the user's
+            number += 1
         write_arrays(self.path / f"{number:06}", stacked, runs=list(runs), runs_per_device=width)
         self.prune()
 
@@ -73,4 +76,4 @@ class Checkpoints:
 
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self.path.glob("*") if re.fullmatch(_NUMBER, path.name)]
-        return sorted(paths, key=lambda path: -int(path.name))
+        return sorted(filter(is_ours, paths), key=lambda path: -int(path.name))

@@ -20,19 +20,27 @@ class Claim:
 
     def __init__(self, folder: Path) -> None:
         self.path = self._named = folder
-        with contextlib.ExitStack() as stack:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                if Path("/proc/self/fd").is_dir():
-                    stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                    self.path = Path(f"/proc/self/fd/{descriptor}")
-                stack.callback(_locked(self.path / LOCK).release, force=True)
-                self._lock_file = (self.path / LOCK).stat()
-            except filelock.Timeout:
+        self._stack = contextlib.ExitStack()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if Path("/proc/self/fd").is_dir():
+                self._stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                self.path = Path(f"/proc/self/fd/{descriptor}")
+            self._holding = self._stack.enter_context(contextlib.ExitStack())
+            self.renew()
+        except OSError as error:
+            self.release()
+            if isinstance(error, filelock.Timeout):
                 raise busy(folder) from None
-            except OSError as error:
-                raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
-            self.release = stack.pop_all().close
+            raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
+
+    def renew(self) -> None:
+        self._holding.close()
+        self._holding.callback(_locked(self.path / LOCK).release, force=True)
+        self._lock_file = (self.path / LOCK).stat()
+
+    def release(self) -> None:
+        self._stack.close()
 
     @classmethod
     def beside(cls, folder: Path) -> Self:

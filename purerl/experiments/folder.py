@@ -1,5 +1,6 @@
 """Writing a run folder: whose it is, who may write to it, and what goes in it when."""
 
+import contextlib
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 
 from purerl.errors import UsageError
 from purerl.experiments import manifest as manifests
-from purerl.experiments.array_folders import INDEX, remove_arrays, write_arrays
+from purerl.experiments.array_folders import is_ours, remove_arrays, write_arrays
 from purerl.experiments.checkpoints import Checkpoints
 from purerl.experiments.claims import LOCK, Claim, busy
 from purerl.experiments.comparing import first_difference, warn_of_unconfirmed_code
@@ -83,8 +84,7 @@ class RunFolder:
         self._metrics = metrics
         try:
             (self._begin if self._claim.holds else self._move_on)()
-            # The config is written once, so its time tells this folder from an earlier one.
-            return f"{self._named} {(self._path / 'config.toml').stat().st_mtime_ns}"
+            return f"{self._named} {self._born}"
         except OSError as error:
             raise self._failure(error) from error
 
@@ -124,6 +124,8 @@ class RunFolder:
             self._write_manifest(manifests.upgraded(saved, self._manifest))
         if not (path / "config.toml").exists():
             write_text(path / "config.toml", manifests.config_text(self._manifest, self.job))
+        # The config is written once, so its time tells this folder from any other.
+        self._born = (path / "config.toml").stat().st_mtime_ns
         loggers: list[Logger] = [self._csv_files(records)]
         if self.job.options.tensorboard:
             loggers.append(TensorBoard(path / "tensorboard", self.job))
@@ -148,6 +150,10 @@ class RunFolder:
 
     def _is_there(self) -> bool:
         assert self._claim is not None
+        with contextlib.suppress(OSError, UsageError):  # if only the lock has gone, take it again
+            unlocked = not (self._path / LOCK).exists()
+            if unlocked and (self._path / "config.toml").stat().st_mtime_ns == self._born:
+                self._claim.renew()
         return self._claim.holds and (self._path / manifests.NAME).exists()
 
     def _move_on(self) -> None:
@@ -156,7 +162,8 @@ class RunFolder:
         lost, self._claim = self._claim, Claim.beside(self._named)
         lost.release()
         print(
-            f"{self._named} has been deleted; this run goes on in {self.location}", file=sys.stderr
+            f"{self._named} has been deleted or taken; this run goes on in {self.location}",
+            file=sys.stderr,
         )
         self._begin()
         self._save_missing(
@@ -188,7 +195,7 @@ class RunFolder:
                 for name, array in {**stack([*map(policy, runs)]), "runs": np.array(runs)}.items()
             }
         path = self._path / "policy"
-        while path.exists() and not ((path / INDEX).exists() and (path / "_METADATA").exists()):
+        while path.exists() and not is_ours(path):
             path = path.with_name(f"final-{path.name}")  # that name is the user's
         if path.exists():
             remove_arrays(path)
@@ -223,6 +230,7 @@ class RunFolder:
     def _failure(self, error: Exception) -> StorageError:
         named = re.search(r"\[OS error \d+: (?:[A-Z]+ )?([^\]]*)", str(error))
         cause = named[1] if named else getattr(error, "strerror", None) or str(error)
+        cause = cause.replace(str(self._path), str(self.location))
         advice = "Free some space: the" if re.search("space|quota|too large", cause) else "The"
         return StorageError(
             f"cannot write to {self.location}: {cause}. "

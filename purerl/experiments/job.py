@@ -112,7 +112,9 @@ class Job:
         groups: dict[Any, list[int]] = {}
         for i, point in enumerate(self.points):
             leaves, structure = jax.tree.flatten((point.agent, point.env))
-            types = tuple((np.shape(x), np.result_type(x)) for x in leaves)
+            types = tuple(
+                (np.shape(x), x.dtype if hasattr(x, "dtype") else type(x)) for x in leaves
+            )
             groups.setdefault((structure, types, point.budget), []).append(i)
         return list(groups.values())
 

@@ -1,6 +1,7 @@
 """A torso's variables other than its parameters. They travel with the weights, and never change."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +22,11 @@ def real_part(weights: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
     def whole(new: Tree) -> Tree:
-        return jax.tree.map_with_path(
-            lambda path, old, x: old if x is None or _is_constant(path) else x, weights, new
+        return jax.tree.map(
+            lambda old, constant, x: old if constant or x is None else x, weights, constants, new
         )
 
+    constants = jax.tree.map(_constants, weights, is_leaf=_is_network)
     return jax.tree.map(lambda x: x if is_real(x) else None, weights), whole
 
 
@@ -35,8 +37,14 @@ def as_vector(weights: Tree) -> tuple[jax.Array, Callable[[jax.Array], Tree]]:
     return vector, lambda vector: whole(unravel(vector))
 
 
-def _is_constant(path: jax.tree_util.KeyPath) -> bool:
+def _is_network(weights: Tree) -> bool:
     """A network's weights are by part, and then by Flax's collection, such as "batch_stats"."""
-    names = [getattr(step, "key", None) for step in path[:3]]
-    part = next((i for i, name in enumerate(names[:-1]) if name in _TORSO_PARTS), None)
-    return part is not None and names[part + 1] != "params"
+    head = weights.get("head") if isinstance(weights, dict) else None
+    return isinstance(head, dict) and "params" in head
+
+
+def _constants(weights: Tree) -> Tree:
+    def is_constant(path: Any, _: Any) -> bool:
+        return path[0].key in _TORSO_PARTS and path[1].key != "params"
+
+    return _is_network(weights) and jax.tree.map_with_path(is_constant, weights)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
 from purerl.compiling import depends
 from purerl.errors import UsageError
-from purerl.networks.purity import impure
+from purerl.networks.purity import CHANGES, DRAWS
 from purerl.pytrees import Tree, by_path, path_name
 
 
@@ -63,8 +64,9 @@ class _FromNNX(nn.Module):
         before = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
         output = module(x)
         after = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
-        if changed := [name for name in before if after.get(name) is not before[name]]:
-            random = any(name in by_path(streams) for name in changed)
-            cause = "draws random numbers" if random else "changes its own variables"
-            raise impure(type(module).__name__, cause)
+        # NNX's own transforms write equal values back, so only a trial can tell a change.
+        for name in (name for name in before if after.get(name) is not before[name]):
+            same = name in after and jnp.array_equal(before[name], after[name])
+            cause = DRAWS if name in by_path(streams) else CHANGES
+            self.sow("intermediates", cause, jnp.logical_not(same))
         return output

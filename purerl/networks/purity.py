@@ -8,12 +8,13 @@ import flax.errors
 import jax
 import numpy as np
 from flax import linen as nn
-from jax import Array
 
 from purerl.errors import UsageError
 from purerl.own_code import cached
-from purerl.pytrees import Tree, is_traced
+from purerl.pytrees import Tree, by_path, is_traced
 
+DRAWS, CHANGES = "draws random numbers", "changes its own variables"
+"""Causes of a refusal. A module can also sow one among its intermediates, with whether it holds."""
 _UNDECIDED_MODE = ('"use_running_average" must be passed', '"deterministic" must be passed')
 
 
@@ -31,9 +32,9 @@ def refusing_impure(module: nn.Module) -> Iterator[None]:
     try:
         yield
     except flax.errors.InvalidRngError as error:
-        raise impure(name, "draws random numbers") from error
+        raise impure(name, DRAWS) from error
     except flax.errors.ModifyScopeVariableError as error:
-        raise impure(name, "changes its own variables") from error
+        raise impure(name, CHANGES) from error
     except ValueError as error:
         if any(text in str(error) for text in _UNDECIDED_MODE):
             raise impure(name, "has a layer with a training mode") from error
@@ -49,9 +50,9 @@ def check_samples_apart(module: nn.Module, like: Tree) -> None:
 
 @cached
 def _try_batches(module: nn.Module, structure: Any, shapes: tuple[tuple[int, ...], ...]) -> None:
-    def outputs(batches: Tree) -> list[Array]:
+    def outputs(batches: Tree) -> Tree:
         variables = module.init(jax.random.key(0), jax.tree.map(lambda x: x[0], batches))
-        return jax.tree.leaves(jax.vmap(lambda x: module.apply(variables, x))(batches))
+        return jax.vmap(lambda x: module.apply(variables, x, mutable="intermediates"))(batches)
 
     def batches(shape: tuple[int, ...]) -> np.ndarray:
         drawn = np.random.default_rng(0).normal(size=(2, 4, *shape)).astype(np.float32)
@@ -63,10 +64,13 @@ def _try_batches(module: nn.Module, structure: Any, shapes: tuple[tuple[int, ...
         traced = jax.jit(outputs).trace(inputs)
         if any(map(is_traced, traced.jaxpr.consts)):  # it has no values yet to try it with
             return
-        results = traced.lower().compile()(inputs)
-    for x in (np.asarray(x, np.float32) for x in results):
+        results, sown = jax.device_get(traced.lower().compile()(inputs))
+    name = getattr(getattr(module, "constructor", None), "__name__", type(module).__name__)
+    for path, holds in by_path(sown).items():
+        for cause in (x for x in (DRAWS, CHANGES) if x in path and np.any(holds)):
+            raise impure(name, cause)
+    for x in (np.asarray(x, np.float32) for x in jax.tree.leaves(results)):
         slack = 1e-4 * np.abs(np.nan_to_num(x)).max(initial=0)
         in_rows = x.ndim > 1 and x.shape[1] == 4
         if not (in_rows and np.allclose([x[0, 1], x[1, 0]], x[0, 0], 0, slack, equal_nan=True)):
-            name = getattr(getattr(module, "constructor", None), "__name__", type(module).__name__)
             raise impure(name, "gives an observation another output in another batch or place")

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-_LARGE_BYTES = 2**18
+_LARGE_BYTES = 2**21
 _SAMPLED = 1024
-_SHARE_SPENT_READING = 0.02
+SHARE_SPENT_READING = 0.02
+LARGE = "large "
 
 
 class _Known(NamedTuple):
@@ -34,14 +35,13 @@ def array_text(array: np.ndarray | jax.Array, hurried: bool) -> str:
     if not isinstance(array, np.ndarray):
         _known[id(array)] = known or _Known(_digest(_on_host(array)), b"", 0)
         return _known[id(array)].digest
-    large = array.nbytes >= _LARGE_BYTES
-    sample = array.flat[:: array.size // _SAMPLED + 1].tobytes() if large else b""
-    if known and hurried and large and sample == known.sample and now < known.until:
+    large = array.nbytes > _LARGE_BYTES
+    sample = (array.flat[:: array.size // _SAMPLED + 1] if large else array).tobytes()
+    sample += f"{array.dtype.str}{array.shape}".encode()
+    if known and sample == known.sample and (not large or (hurried and now < known.until)):
         return known.digest
-    digest = _digest(array)
-    _known[id(array)] = _Known(
-        digest, sample, now + (time.monotonic() - now) / _SHARE_SPENT_READING
-    )
+    digest = LARGE * large + _digest(array)
+    _known[id(array)] = _Known(digest, sample, now + (time.monotonic() - now) / SHARE_SPENT_READING)
     if known is None or digest != known.digest:
         _renew_narrow_copy(array)
     return digest

@@ -13,38 +13,68 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
+from purerl.own_code.arrays import LARGE, SHARE_SPENT_READING
 from purerl.own_code.functions import digest
-from purerl.own_code.reach import reach
+from purerl.own_code.reach import CALLS_THE_HOST, reach
 from purerl.pytrees import Tree
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _REMEMBERED = 256
+_MANY_PARTS = 2_000
 
 _in_force, _attempt = jax.make_user_context(), jax.make_user_context()
 _retired: dict[str, int] = {}
-# What code changes while it runs, such as a count of calls, is no edit: each such part's new
-# text stands for the text that it had before, or for None if it was not there.
-_as_before: dict[tuple[str, str], str | None] = {}
+# What code changes while it runs, such as a count of calls, is no edit. Each such part has its
+# latest text here, and the text from before that it stands for: None if it was not there.
+_as_before: dict[str, tuple[str, str | None]] = {}
+# For code that reaches a great deal: the latest look at it, and how long that may serve a loop.
+_slow: dict[Any, tuple[str, dict[str, str], float]] = {}
 
 
 @contextlib.contextmanager
 def edition(tree: Tree, *others: Any, hurried: bool = False) -> Iterator[None]:
-    """Trace, inside the block, the code that the tree's structure and the `others` hold."""
+    """Trace, inside the block, the code that the tree's structure and the `others` hold.
+
+    A call that is made in loops is `hurried`, and spends only a small share of its time looking.
+    """
     structure = jax.tree.structure(tree) if _in_force.value is None else None
     if structure is None or not (others or _is_editable(structure)):
         yield
         return
-    roots, started = _roots(structure, others), time.perf_counter()
-    before = _texts(roots, hurried)
-    name, looked = digest(repr(sorted(before.items()))), time.perf_counter()
+    roots, key, started = _roots(structure, others), (structure, *map(id, others)), time.monotonic()
+    name, before, until = _slow.get(key, ("", {}, 0.0))
+    if looks := not hurried or started > until:
+        before = _texts(roots, hurried)
+        name = digest(repr(sorted(before.items())))
+    spent = time.monotonic() - started
+    if looks:
+        _slow.pop(key, None)
+    if looks and len(before) > _MANY_PARTS:
+        if len(_slow) > _REMEMBERED:
+            _slow.clear()
+        _slow[key] = (name, before, started + spent / SHARE_SPENT_READING)
     with _in_force((name, _retired.get(name, 0)) if before else None):
         yield
-    if time.perf_counter() - looked > 10 * (looked - started):  # long enough to have traced
-        for path, part in reach(roots, only_editable=True, hurried=True).items():
-            if _as_before.get((path, part.text), part.text) != before.get(path):
-                _as_before[path, part.text] = before.get(path)
+    if CALLS_THE_HOST in before:
+        jax.effects_barrier()
+    may_have_traced = time.monotonic() - started > 10 * spent
+    if looks and (may_have_traced or CALLS_THE_HOST in before):
+        _note_own_changes(roots, before)
+
+
+def _note_own_changes(roots: dict[str, Any], before: dict[str, str]) -> None:
+    for path, part in reach(roots, only_editable=True, hurried=True).items():
+        # A large array may only now have been read in full, with an edit from before the call.
+        unsure = path in before and part.text.startswith(LARGE)
+        if _text(path, part.text) != before.get(path) and not unsure:
+            _as_before[path] = (part.text, before.get(path))
+
+
+def _text(path: str, text: str) -> str | None:
+    latest, earlier = _as_before.get(path, (None, None))
+    return earlier if text == latest else text
 
 
 def up_to_date(function: Callable[P, T]) -> Callable[P, T]:
@@ -87,7 +117,7 @@ def retire() -> None:
 
 def _texts(roots: dict[str, Any], hurried: bool) -> dict[str, str]:
     parts = reach(roots, only_editable=True, hurried=hurried).items()
-    texts = {path: _as_before.get((path, part.text), part.text) for path, part in parts}
+    texts = {path: _text(path, part.text) for path, part in parts}
     return {path: text for path, text in texts.items() if text is not None}
 
 

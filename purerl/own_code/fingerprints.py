@@ -21,7 +21,7 @@ def fingerprint(roots: Mapping[str, Any]) -> Fingerprint:
 def edits(before: Fingerprint, now: Fingerprint) -> list[str]:
     """The parts that differ.
 
-    A part that only one side has needs no look. Either the function or the container that
+    A part that only one side has needs no look. Either the function, class or container that
     holds it differs too, or a library has been rearranged inside.
     """
     return [name for name in before if name in now and not set(before[name]) & set(now[name])]

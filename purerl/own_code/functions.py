@@ -20,6 +20,7 @@ class Read(NamedTuple):
 class Summary(NamedTuple):
     digest: str  # of the bytecode, which differs between minor versions of Python
     reads: tuple[Read, ...]
+    reads_of_self: tuple[Read, ...]  # of its first argument
     imports: tuple[tuple[str, int], ...]  # each module, with the dots before it
     words: frozenset[str]  # all its names and strings
 
@@ -31,7 +32,8 @@ def digest(text: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def summary(code: CodeType) -> Summary:
     """With the functions that are defined inside it."""
-    reads, imports, words = set(), set(), set()
+    reads, of_self, imports, words = set(), set(), set(), set()
+    first = code.co_varnames[0] if code.co_argcount else None
     for inner in _all_code(code):
         words |= {*inner.co_names, *(x for x in inner.co_consts if isinstance(x, str))}
         steps = [x for x in dis.get_instructions(inner) if x.opname != "EXTENDED_ARG"]
@@ -41,8 +43,20 @@ def summary(code: CodeType) -> Summary:
                 reads.add(Read(step.argval, tuple(_lookups(steps, i + 1))))
             elif step.opname == "IMPORT_NAME":
                 imports.add((step.argval, steps[i - 2].argval))
-    ordered = tuple(sorted(reads, key=repr))
-    return Summary(digest(_bytecode(code)), ordered, tuple(sorted(imports)), frozenset(words))
+            elif "FAST" in step.opname or "DEREF" in step.opname:
+                if step.argval == first:
+                    of_self.add(Read("self", tuple(_lookups(steps, i + 1))))
+                elif isinstance(step.argval, tuple) and first in step.argval:  # two in one step
+                    of_self.add(Read("self", ()))
+    if first is None or words & {"super", "locals"}:
+        of_self.add(Read("self", ()))
+    return Summary(
+        digest(_bytecode(code)),
+        tuple(sorted(reads, key=repr)),
+        tuple(sorted(of_self, key=repr)),
+        tuple(sorted(imports)),
+        frozenset(words),
+    )
 
 
 def _lookups(steps: list[dis.Instruction], i: int) -> Iterator[tuple[str, Any]]:

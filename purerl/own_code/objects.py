@@ -1,10 +1,15 @@
 """What Python objects hold, read without running their code."""
 
 import collections
+import contextvars
 import functools
+import hashlib
+import io
+import pickle
+import threading
 from collections.abc import Mapping
 from enum import Enum
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -15,10 +20,14 @@ from purerl.own_code.packages import is_framework, package_of
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 MISSING = object()
 _SEQUENCES = (tuple, list, collections.deque)
+_MANY = 64
+_OF_FLAX = ("_id", "_state", "_pytree__state", "_pytree__nodes", "_object__state")
 
 
 def contents_of(x: Any) -> tuple[str, list[tuple[str, Any]]] | None:
     """For Python's own holders of other things: text for what is plain, and the rest."""
+    if type(x) in (list, tuple, dict) and len(x) > _MANY and (text := _plain_data(x)):
+        return text, []
     if isinstance(x, _SEQUENCES):
         if PLAIN.issuperset(map(type, x)):
             return repr(list(x)), []
@@ -26,7 +35,11 @@ def contents_of(x: Any) -> tuple[str, list[tuple[str, Any]]] | None:
         return f"{len(x)} items", list(zip(steps, x, strict=True))
     if isinstance(x, dict | MappingProxyType):
         keys = [repr(k) if " at 0x" not in repr(k) else str(i) for i, k in enumerate(x)]
-        return str(keys), [(f"[{k}]", y) for k, y in zip(keys, x.values(), strict=True)]
+        entries = [(f"[{k}]", y) for k, y in zip(keys, x.values(), strict=True)]
+        entries += [(f".keys[{i}]", k) for i, k in enumerate(x) if callable(k)]
+        if isinstance(x, collections.defaultdict):
+            entries.append((".default_factory", x.default_factory))
+        return str(keys), entries
     if isinstance(x, set | frozenset):
         return contents_of(sorted(x, key=repr))
     if isinstance(x, functools.partial | functools.partialmethod):
@@ -39,9 +52,45 @@ def contents_of(x: Any) -> tuple[str, list[tuple[str, Any]]] | None:
         return "method", [(".__func__", x.__func__)]
     if isinstance(x, property):
         return "property", [(".fget", x.fget)]
-    if callable(x) and not isinstance(getattr(x, "__self__", None), ModuleType | None):
+    if isinstance(x, BuiltinMethodType) and not isinstance(x.__self__, ModuleType | None):
         return x.__name__, [(".__self__", x.__self__)]  # as `table.get`
-    return None
+    if isinstance(x, contextvars.ContextVar):
+        return "variable", [(".get()", x.get(None))]
+    if isinstance(x, np.random.Generator):
+        return repr(x.bit_generator.seed_seq), []
+    plain = next((kind for kind in (int, float, str) if isinstance(x, kind)), None)
+    return None if plain is None else (plain.__repr__(x), [])  # type: ignore[call-arg]
+
+
+class _PlainData(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        raise TypeError  # it is asked about all but Python's numbers, text and containers
+
+
+def _plain_data(x: Any) -> str | None:
+    """A digest, far sooner than a walk would give one, if it holds no code, object or array."""
+    pickler = _PlainData(file := io.BytesIO(), protocol=4)
+    pickler.fast = True  # so that equal data give equal bytes, whichever of them are shared
+    try:
+        pickler.dump(x)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return hashlib.sha256(file.getbuffer()).hexdigest()
+
+
+def members_of(cls: type) -> list[str]:
+    """The names that the class's author has defined in it."""
+
+    def is_authors(name: str, x: Any) -> bool:
+        if name.startswith("_"):
+            return (
+                not name.endswith("__")
+                and getattr(x, "__module__", 0) == cls.__module__
+                and callable(x)
+            )
+        return x is not None
+
+    return sorted(name for name, x in vars(cls).items() if is_authors(name, x))
 
 
 def is_immutable(x: Any) -> bool:
@@ -56,6 +105,8 @@ def _is_linen(x: Any) -> bool:
 
 def state_of(x: Any) -> dict[str, Any]:
     """An instance's attributes, read past any `__getattr__`."""
+    if isinstance(x, threading.local):
+        return dict(vars(x))
     try:
         state = dict(object.__getattribute__(x, "__dict__"))
     except AttributeError:
@@ -76,7 +127,7 @@ def listed(state: Mapping[str, Any]) -> list[tuple[str, Any]]:
     def counts(name: str, x: Any) -> bool:
         if name.startswith("__") and name.endswith("__"):
             return callable(x) and name not in ("__class__", "__orig_class__", "__annotate_func__")
-        return not (name.startswith("_") and package_of(type(x).__module__) == "flax")
+        return name not in _OF_FLAX or package_of(type(x).__module__) != "flax"
 
     return [(f".{name}", state[name]) for name in sorted(state) if counts(name, state[name])]
 
@@ -88,9 +139,14 @@ def look_up(x: Any, kind: str, key: Any) -> Any:
     if isinstance(x, ModuleType):
         lazy = is_framework(package_of(x.__name__))
         return getattr(x, key, MISSING) if lazy else vars(x).get(key, MISSING)
-    if isinstance(x, type | np.ndarray | jax.Array) or hasattr(getattr(type(x), key, 0), "__get__"):
+    if isinstance(x, type | np.ndarray | jax.Array | MethodType):
         return MISSING
-    return state_of(x).get(key, getattr(type(x), key, MISSING))
+    member, state = getattr(type(x), key, MISSING), state_of(x)
+    if type(member) is FunctionType and key not in state:
+        return MethodType(member, x)
+    if type(member) is property and type(member.fget) is FunctionType:
+        return MethodType(member.fget, x)
+    return MISSING if hasattr(member, "__get__") else state.get(key, member)
 
 
 def enclosed_by(function: FunctionType) -> dict[str, Any]:

@@ -86,16 +86,21 @@ class Context:
         group = _group_of(term, params)
         if len(params) == 1 or name not in self.own_terms:
             return group
-        weights, whole = real_part(params)
 
-        def values(weights: Tree) -> Array:
-            return _per_sample(name, term, self.outputs(whole(weights), batch), batch)
+        def reaches(group: str) -> bool:
+            weights, whole = real_part(params[group])
 
-        slope = jax.ShapeDtypeStruct(batch.reward.shape, jnp.float32)
-        (moved,) = depends(lambda slope: jax.vjp(values, weights)[1](slope), slope)
-        reached = [x for x in sorted(params) if any(jax.tree.leaves(moved[x]))]
-        if group in reached or not reached:  # a term of the batch alone is only logged
-            return group
+            def values(weights: Tree) -> Array:
+                out = self.outputs({**params, group: whole(weights)}, batch)
+                return _per_sample(name, term, out, batch)
+
+            slope = jax.ShapeDtypeStruct(batch.reward.shape, jnp.float32)
+            return any(jax.tree.leaves(depends(lambda x: jax.vjp(values, weights)[1](x), slope)))
+
+        if reaches(group) or not (
+            reached := [x for x in sorted(params) if x != group and reaches(x)]
+        ):
+            return group  # a term of the batch alone is only logged
         if term.on is None and len(reached) == 1:
             return reached[0]
         raise UsageError(

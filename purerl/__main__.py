@@ -1,5 +1,5 @@
 """`python -m purerl` is the `purerl` command."""
 
-from purerl.cli import main
+from purerl.cli import run_as_process
 
-raise SystemExit(main())
+raise SystemExit(run_as_process())

@@ -9,9 +9,10 @@ _REPLACED = (
     "overwritten its files; run `pip uninstall stable-gymnax gymnax`, then `pip install gymnax`"
 )
 
+_ONLY_TO_RENDER = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
+
 try:
-    # gymnax imports these two only to render.
-    with paused_collector(), deferring("matplotlib.pyplot", "seaborn"):
+    with paused_collector(), deferring(*_ONLY_TO_RENDER):
         import gymnax
         from gymnax.environments import environment, spaces
 except (ImportError, AttributeError) as error:

@@ -24,8 +24,8 @@ import numpy as np
 import purerl as rl
 from benchmarks.reporting import timed
 from benchmarks.workloads import WORKLOADS, purerl_agent
-from purerl.experiments.records import flatten, without_keys
-from purerl.experiments.wave import Wave
+from purerl.jobs.records import flatten, without_keys
+from purerl.sweeps.wave import Wave
 
 DQN_SWEEP = (
     "sweep dqn CartPole-v1 --no-tuned --grid learning_rate=3e-4,1e-3 --seeds 2 --steps 40k "

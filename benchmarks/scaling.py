@@ -13,7 +13,7 @@ from jax.extend.core import jaxprs_in_params
 import purerl as rl
 from benchmarks.reporting import print_header, print_row, rounded, timed
 from purerl.agents import AGENTS
-from purerl.loop.state import plan
+from purerl.training.state import plan
 
 CASES = {
     **{

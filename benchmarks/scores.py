@@ -14,8 +14,8 @@ import purerl as rl
 from benchmarks.reporting import print_header, print_row
 from benchmarks.trials import LOG_POINTS, kept_trials, with_interval
 from purerl.agents import AGENTS
-from purerl.experiments.statistics import mean_curve
-from purerl.experiments.tuning import tuned_settings
+from purerl.jobs.tuning import tuned_settings
+from purerl.reports.statistics import mean_curve
 
 CLASSIC = [
     "CartPole-v1",

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import purerl as rl
-from purerl.experiments.statistics import estimate
+from purerl.reports.statistics import estimate
 from purerl.spaces import draw_noise, uniform_action
 
 LOG_POINTS = 20

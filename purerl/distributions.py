@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from purerl.pytrees import pytree
-from purerl.short_axis import argmax, log_softmax, total
+from purerl.base.last_axis import argmax, log_softmax, total
+from purerl.base.pytrees import pytree
 
 # Finite, so that 0 x log(0) and its gradient are 0 and not NaN.
 _IMPOSSIBLE = -1e30

@@ -6,16 +6,14 @@ end is the state before the reset. `terminated` removes the bootstrap. Both it a
 stop anything later from flowing back.
 """
 
-from numbers import Integral
-
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purerl.backends import by_backend
-from purerl.errors import UsageError
+from purerl.base.rules import Count
+from purerl.base.swaps import swappable
 
 
 def discounted_returns(reward: Array, ended: Array, gamma: ArrayLike) -> Array:
@@ -53,8 +51,7 @@ def n_step_returns(
     The return is shorter where the episode or the data ends first.
     Sutton and Barto (2018), equation 7.1.
     """
-    if not isinstance(n, Integral) or n < 1:
-        raise UsageError(f"n must be a whole number of steps, at least 1, not {n}")
+    n = Count()("n", n)
     if n >= len(reward):
         return lambda_returns(reward, next_value, terminated, truncated, gamma, 1.0)
     reward, next_value, terminated, truncated = _same_shape(
@@ -195,29 +192,14 @@ def _accumulate_backwards(term: Array, factor: ArrayLike, stops: Array) -> Array
     if len(term) == 1:
         return term
     factors = jnp.broadcast_to(jnp.asarray(factor, term.dtype), term.shape)
-    return by_backend(
-        term, factors, stops.astype(bool), cpu=_step_by_step, accelerator=_by_doubling
-    )
+    return _step_backwards(term, factors, stops.astype(bool))
 
 
-def _step_by_step(term: Array, factor: Array, stops: Array) -> Array:
+@swappable
+def _step_backwards(term: Array, factor: Array, stops: Array) -> Array:
     def step(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         term, factor, stop = now
         total = term + factor * jnp.where(stop, 0.0, later)
         return total, total
 
     return jax.lax.scan(step, jnp.zeros_like(term[0]), (term, factor, stops), reverse=True)[1]
-
-
-def _by_doubling(term: Array, factor: Array, stops: Array) -> Array:
-    """Each pass doubles the steps that an entry covers: log(time) kernels in place of time."""
-
-    def ahead(x: Array, steps: int) -> Array:
-        return jnp.pad(x[steps:], [(0, steps)] + [(0, 0)] * (x.ndim - 1))
-
-    for span in (2**i for i in range((len(term) - 1).bit_length())):
-        # Masking before the product keeps a later episode's NaN out of the gradient too.
-        term = term + factor * jnp.where(stops, 0.0, ahead(term, span))
-        factor = factor * jnp.where(stops, 0.0, ahead(factor, span))
-        stops = stops | ahead(stops, span)
-    return term

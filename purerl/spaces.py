@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr, ndtr
 
+from purerl.base.pytrees import Tree, pytree, static
 from purerl.distributions import Categorical, MultiCategorical, mask_logits
 from purerl.errors import UsageError
-from purerl.pytrees import Tree, pytree, static
 
 MASK_KEY = "action_mask"
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import purerl as rl
 from purerl import cli
-from purerl.experiments.records import flatten, without_keys
+from purerl.jobs.records import flatten, without_keys
 from tests.helpers import KEY, small
 
 ROOT = Path(__file__).parent.parent

@@ -87,8 +87,8 @@ def sweep_over_devices(out):
 def split_runs(*names):
     """Every device ends with the same weights and statistics, and with episodes of its own."""
     import purerl as rl
-    from purerl.experiments import wave
-    from purerl.experiments.records import flatten
+    from purerl.jobs.records import flatten
+    from purerl.sweeps import wave
     from tests.helpers import CONTINUOUS_ONLY, KEY, small
 
     snapshot, seen = wave.Wave.snapshot, []
@@ -118,7 +118,7 @@ def split_matches_whole():
     import optax
 
     import purerl as rl
-    from purerl.testing.envs import Cue
+    from purerl.testing.tiny_tasks import Cue
     from tests.helpers import KEY, assert_close, small
 
     class Fixed(Cue):

@@ -10,8 +10,8 @@ from gymnax.environments import spaces
 
 import purerl as rl
 from purerl.agents import AGENTS
+from purerl.base.pytrees import repeat
 from purerl.envs.declared import action_space
-from purerl.pytrees import repeat
 from purerl.testing import Cue
 from tests.helpers import CONTINUOUS_ONLY, DISCRETE_ONLY, KEY, assert_close, assert_same, small
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import returns
+from purerl.base.pytrees import Scalar
 from purerl.experience import Batch
-from purerl.pytrees import Scalar
 
 
 def reward_to_go(steps: Batch, gamma: Scalar) -> Array:

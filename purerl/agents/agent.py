@@ -1,62 +1,42 @@
-"""The agent: a pytree of settings, and the parts that those settings choose."""
+"""The agent: a pytree of settings, and of the user's changes to the parts that those choose."""
 
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from dataclasses import field
+from typing import Any, Self
 
+import numpy as np
 from jax import Array
 
-from purerl.agents.exploration import Exploration
-from purerl.agents.rules import Real
-from purerl.agents.settings import Shared
-from purerl.errors import UsageError, unknown
-from purerl.experience import Batch, Clock, Experience, Replay
-from purerl.metrics import Metrics
-from purerl.networks.model import Model
-from purerl.networks.network import Architecture
-from purerl.pytrees import Scalar, Tree, pytree, static
-from purerl.spaces import Task
-from purerl.updates import Context, Learning, Optimizer, Term, term
+from purerl.agents.algorithm_parts import Algorithm
+from purerl.agents.changes import Change, applied, check_call, checked_network, checked_terms
+from purerl.agents.settings import SHARED, Shared
+from purerl.base.pytrees import Scalar, is_traced, pytree, static
+from purerl.base.schedules import resolved, schedules_in
+from purerl.errors import UsageError, brief, unknown
+from purerl.networks.added import AddedNetwork
+from purerl.updates import Term, term
 
+KINDS = ("networks", "losses", "rewards", "metrics")
+"""The parts that are changed by name. Each has its `with_` method and its `changed_` field."""
 
-class Learner(Protocol):
-    """Turns experience into new weights."""
-
-    def init(self, params: dict[str, Tree], context: Context) -> Learning: ...
-
-    def prepare(self, key: Array, learning: Learning, steps: Batch, context: Context) -> Batch:
-        """From [time, env] steps to the flat batch, with targets, that the loss terms get."""
-
-    def update(
-        self, key: Array, learning: Learning, batch: Batch, context: Context
-    ) -> tuple[Learning, Metrics]: ...
-
-
-@dataclass(frozen=True)
-class Algorithm:
-    """The parts that make one algorithm differ from another."""
-
-    model: Callable[[Architecture, Task], Model]
-    experience: Experience
-    learner: Learner
-    losses: Mapping[str, Term]
-    advantage: Term | None = None
-    exploration: Exploration = Exploration()
-    diagnostics: Mapping[str, Term] = field(default_factory=dict)  # logged, and not trained on
+TermLike = Term | Callable[..., Array] | Scalar | None
 
 
 @pytree
 class Agent:
     """An algorithm's settings, which read as attributes. It holds no weights."""
 
-    factory: Callable[..., Any] = static()
+    factory: Any = static()
     fixed: tuple[tuple[str, Any], ...] = static()
     traced: dict[str, Any]
-    # A term, a new weight for the algorithm's own term, or None to remove it.
-    changed_losses: dict[str, Term | Scalar | None] = field(default_factory=dict)
+    changed_losses: dict[str, Change] = field(default_factory=dict)
     changed_advantage: Term | None = None
+    changed_networks: dict[str, AddedNetwork | None] = field(default_factory=dict)
+    changed_rewards: dict[str, Change] = field(default_factory=dict)
+    changed_metrics: dict[str, Change] = field(default_factory=dict)
+    _progress: Any = None
 
     @property
     def name(self) -> str:
@@ -69,36 +49,67 @@ class Agent:
 
     @property
     def shared(self) -> Shared:
-        settings = self.settings
-        return Shared(**{f.name: settings[f.name] for f in dataclasses.fields(Shared)})
-
-    @property
-    def algorithm(self) -> Algorithm:
-        """The parts, with the user's changes to them."""
-        own = {name: x for name, x in self.settings.items() if name not in Shared.__annotations__}
-        parts = self.factory.__wrapped__(self.shared, **own)  # type: ignore[attr-defined]
-        losses = dict(parts.losses)
-        for name, change in self.changed_losses.items():
-            if change is None:
-                losses.pop(name, None)
-            elif isinstance(change, Term):
-                losses[name] = change
-            elif name in losses:
-                losses[name] = _weighted(losses[name], change)
-            else:
-                raise UsageError(f"these settings leave no loss term {name!r} to give a weight to")
-        advantage = self.changed_advantage or parts.advantage
-        return dataclasses.replace(parts, losses=losses, advantage=advantage)
+        return self.algorithm.shared
 
     @property
     def losses(self) -> Mapping[str, Term]:
         return self.algorithm.losses
 
+    @property
+    def changes(self) -> dict[str, dict[str, Any]]:
+        return {kind: getattr(self, f"changed_{kind}") for kind in KINDS}
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its algorithm is one of ours, whatever has been changed in it."""
+        return self.factory.__module__.startswith("purerl.")
+
+    def at_progress(self, progress: Any) -> Self:
+        """The agent whose `algorithm` has each schedule's value at this share of the budget."""
+        return dataclasses.replace(self, _progress=progress)
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The parts, with the user's changes to them, and by default each schedule's last value."""
+        parts = self._assembled()
+        changed = {kind: applied(kind, getattr(parts, kind), x) for kind, x in self.changes.items()}
+        changed["advantage"] = self.changed_advantage or parts.advantage  # type: ignore[assignment]
+        own = self.changed_losses if self.is_built_in else changed["losses"]
+        return parts.replace(
+            **{kind: resolved(x, self._progress) for kind, x in changed.items()}, own_terms=set(own)
+        )
+
+    def _assembled(self) -> Algorithm:
+        recipe, base = self.factory.__wrapped__, self.factory.base
+        values = {**dict(self.fixed), **resolved(self.traced, self._progress)}
+        own = {name: values[name] for name in self.factory.own_settings}
+        if base is None:
+            first: Any = Shared(**{name: values[name] for name in SHARED})
+        else:
+            inherited = inspect.signature(base).parameters
+            fixed = tuple(item for item in self.fixed if item[0] in inherited)
+            traced = {name: x for name, x in self.traced.items() if name in inherited}
+            first = Agent(base, fixed, traced, _progress=self._progress)
+        made = recipe(first, **own)
+        if isinstance(made, Agent) and base is not None:
+            return made.at_progress(self._progress).algorithm
+        if not isinstance(made, Algorithm):
+            wanted = "an Algorithm" if base is None else "an agent or an Algorithm"
+            raise UsageError(f"{self.name} must return {wanted}, got {brief(made)}")
+        return made.replace(shared=first if base is None else first.shared)
+
     def check(self) -> None:
         """Raise if the settings do not fit together."""
-        experience = self.algorithm.experience
-        if isinstance(experience, Replay):
-            experience.check(self.shared.num_envs, self.shared.architecture.recurrent)
+        parts = self.algorithm
+        parts.experience.check(parts.shared.num_envs, parts.shared.architecture.recurrent)
+        for name in parts.first_values:
+            for schedule in schedules_in(self.traced.get(name)):
+                values = schedule.samples()
+                if any(map(is_traced, values)) or np.ptp(values) > 0:
+                    raise UsageError(
+                        f"{name} is only the first value of something that {self.name} then "
+                        "learns, so it cannot follow a schedule"
+                    )
 
     def replace(self, **settings: Any) -> Self:
         """The same agent with some settings changed."""
@@ -107,34 +118,36 @@ class Agent:
         agent.check()
         return agent
 
-    def with_losses(self, **changes: Term | Callable[..., Array] | Scalar | None) -> Self:
+    def with_losses(self, /, **changes: TermLike) -> Self:
         """Replace, add, weight or remove loss terms, by name.
 
-        A `term` or a plain function replaces the term of that name, or adds one. A number is
-        the new weight of a term, and None removes it.
+        A `term` or a plain function replaces the term of that name, or adds one. A number or a
+        schedule is the new weight of a term, and None removes it.
         """
-        losses, changed = self.losses, dict(self.changed_losses)
-        own = dataclasses.replace(self, changed_losses={}).losses
-        for name, change in changes.items():
-            if callable(change):
-                new = change if isinstance(change, Term) else term(change)
-                _check_call(f"loss term {name!r}", new, "out", "batch")
-                Real()(f"the weight of {name}", new.weight)
-                replaced = losses.get(name) or own.get(name)
-                on = new.on or (replaced.on if replaced else None)
-                if on == "temperature" and all(old.on != on for old in losses.values()):
-                    raise UsageError(
-                        f"{self.name} has no temperature for the term {name!r} to train"
-                    )
-                changed[name] = dataclasses.replace(new, on=on)
-            elif name not in losses:
-                raise unknown("loss term", name, losses)
-            elif change is None:
-                changed[name] = None
-            else:
-                weight, earlier = Real()(name, change), changed.get(name)
-                changed[name] = _weighted(earlier, weight) if isinstance(earlier, Term) else weight
-        return dataclasses.replace(self, changed_losses=changed)
+        return self._with_terms("losses", changes)
+
+    def with_rewards(self, /, **changes: TermLike) -> Self:
+        """Add terms to the reward that the agent learns from, or change them as in `with_losses`.
+
+        Each gives a reward per sample, in the environment's units, before any target is worked
+        out. Its mean is logged as `reward/<name>`. Episode returns stay the environment's own.
+        """
+        return self._with_terms("rewards", changes)
+
+    def with_metrics(self, /, **changes: TermLike) -> Self:
+        """Log the mean of each term under its name. Nothing is trained on them."""
+        return self._with_terms("metrics", changes)
+
+    def with_networks(self, /, **networks: Any) -> Self:
+        """Add networks, which terms call with `out.apply(name, ...)`. None removes one.
+
+        Each is a Linen module, `from_nnx(...)`, or `network(...)` for a rate of its own. It gets
+        its weights from the run's key and the shapes of its first call. The loss terms that are
+        `on` it train it, with an optimiser of its own, and without any it stays as it starts.
+        """
+        known = self.algorithm.networks
+        new = {name: checked_network(name, x, known) for name, x in networks.items()}
+        return dataclasses.replace(self, changed_networks=self.changed_networks | new)
 
     def with_advantage(self, estimator: Callable[..., Any], **coefficients: Any) -> Self:
         """Replace the advantage estimator with `estimator(steps, gamma, **coefficients)`.
@@ -146,33 +159,20 @@ class Agent:
         if self.algorithm.advantage is None:
             raise UsageError(f"{self.name} uses no advantages; the policy-gradient agents do")
         new = estimator if isinstance(estimator, Term) else term(estimator, **coefficients)
-        _check_call("the advantage estimator", new, "steps", "gamma")
+        check_call("the advantage estimator", new, "steps", "gamma")
         return dataclasses.replace(self, changed_advantage=new)
 
-    def model(self, task: Task, normalize: Callable[[Tree], Tree]) -> Model:
-        model = self.algorithm.model(self.shared.architecture, task)
-        return dataclasses.replace(model, normalize=normalize)
-
-    def context(self, task: Task, normalize: Callable[[Tree], Tree], clock: Clock) -> Context:
-        shared, parts = self.shared, self.algorithm
-
-        def optimizer(group: str) -> Optimizer:
-            rate = shared.learning_rate
-            if group == "critic" and shared.critic_learning_rate is not None:
-                rate = shared.critic_learning_rate
-            left = 1.0 - shared.learning_rate_decay * clock.progress
-            return Optimizer(rate * left, shared.max_grad_norm, shared.optimizer)
-
-        model = self.model(task, normalize)
-        own = self.changed_losses if self.factory.__module__.startswith("purerl.") else parts.losses
-        terms = (parts.losses, parts.diagnostics, parts.advantage)
-        return Context(model, clock, shared.gamma, optimizer, *terms, own_terms=own)
+    def _with_terms(self, kind: str, changes: Mapping[str, TermLike]) -> Self:
+        changed = checked_terms(
+            kind, changes, self.changes[kind], self.algorithm, self._assembled()
+        )
+        return dataclasses.replace(self, **{f"changed_{kind}": changed})  # type: ignore[arg-type]
 
     def __getattr__(self, name: str) -> Any:
         values = {**dict(vars(self).get("fixed", ())), **vars(self).get("traced", {})}
         if name not in values:
             raise AttributeError(name if name[0] == "_" else str(unknown("setting", name, values)))
-        return values[name]
+        return values[name] if self._progress is None else resolved(values[name], self._progress)
 
     def __repr__(self) -> str:
         parameters = inspect.signature(self.factory).parameters
@@ -182,21 +182,9 @@ class Agent:
             if str(value) != str(parameters[name].default)
         ]
         text = f"{self.name}({', '.join(shown)})"
-        if self.changed_losses:
-            changes = ", ".join(f"{name}={x!s}" for name, x in self.changed_losses.items())
-            text += f".with_losses({changes})"
+        for kind, changes in self.changes.items():
+            if changes:
+                text += f".with_{kind}({', '.join(f'{k}={x!s}' for k, x in changes.items())})"
         return text + (
             f".with_advantage({self.changed_advantage})" if self.changed_advantage else ""
         )
-
-
-def _check_call(what: str, term: Term, *arguments: str) -> None:
-    try:
-        inspect.signature(term.function, follow_wrapped=False).bind(*arguments, **term.coefficients)
-    except TypeError as error:
-        call = ", ".join([*arguments, *(f"{name}=..." for name in term.coefficients)])
-        raise UsageError(f"{what} is called with ({call}): {error}") from None
-
-
-def _weighted(term: Term, weight: Scalar) -> Term:
-    return dataclasses.replace(term, weight=weight)

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.base.pytrees import Scalar, Tree, pytree, select
+from purerl.base.schedules import Linear
 from purerl.distributions import Distribution, epsilon_greedy
 from purerl.errors import UsageError
 from purerl.experience import Clock
 from purerl.networks.layout import InEnvLayout
-from purerl.networks.model import Outputs
-from purerl.pytrees import Scalar, Tree, pytree, select
+from purerl.networks.outputs import Outputs
 from purerl.spaces import ActionSpace, Box, draw_noise, noise_from_normal, uniform_action
 
 Behavior = Callable[[Outputs, Clock], Distribution]
@@ -27,10 +28,9 @@ def decaying_epsilon(start: Scalar, end: Scalar, fraction: Scalar) -> Behavior:
     """Epsilon-greedy, with epsilon falling linearly over a `fraction` of the budget."""
 
     def behavior(out: Outputs, clock: Clock) -> Distribution:
-        done = jnp.where(
-            clock.progress < fraction, clock.progress / jnp.maximum(fraction, 1e-30), 1
+        return epsilon_greedy(
+            out.q_values, Linear(start, end, fraction).at(clock.progress), out.mask
         )
-        return epsilon_greedy(out.q_values, start + (end - start) * done, out.mask)
 
     return behavior
 

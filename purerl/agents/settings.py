@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
+from inspect import Parameter
 from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
@@ -12,12 +13,14 @@ import numpy as np
 import optax
 from jax import Array
 
-from purerl.agents.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
+from purerl.base.pytrees import Scalar
+from purerl.base.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
+from purerl.base.schedules import schedules_in
 from purerl.errors import UsageError, brief
+from purerl.networks.added import as_optimizer
 from purerl.networks.network import Architecture, as_torso
 from purerl.networks.torsos import ACTIVATIONS, Activation, Torso
-from purerl.pytrees import Scalar
-from purerl.updates.terms import as_coefficient
+from purerl.updates.weighted import as_coefficient
 
 
 @dataclass(frozen=True)
@@ -39,27 +42,21 @@ class Shared:
     normalize_observations: bool = True
     normalize_rewards: bool = True
     noise_correlation: Scalar | None = None
+    critic_hidden_sizes: tuple[int, ...] | None = None
+    critic_torso: Torso | None = None
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(
-            self.hidden_sizes, self.activation, self.torso, self.layer_norm, self.compute_dtype
-        )
+        return Architecture(**{f.name: getattr(self, f.name) for f in fields(Architecture)})
+
+
+SHARED = tuple(f.name for f in fields(Shared))
 
 
 class Setting(NamedTuple):
     rule: Rule
     meaning: str
     optional: bool = False  # whether None is allowed
-
-
-def _optimizer(value: Any) -> Any:
-    if not callable(value):
-        raise UsageError(
-            "optimizer must be a function from the learning rate to an Optax transformation, "
-            "such as optax.adamw"
-        )
-    return value
 
 
 def _behavior_policy(value: Any) -> Any:
@@ -85,8 +82,10 @@ SETTINGS = {
     "activation": Setting(Choice(tuple(ACTIVATIONS), True), "The default MLP's activation"),
     "layer_norm": Setting(Flag(), "LayerNorm before each of the default MLP's activations"),
     "torso": Setting(Code(as_torso), "A module in place of the default MLP", True),
+    "critic_hidden_sizes": Setting(Sizes(), "Widths of an MLP for the critic, if it differs", True),
+    "critic_torso": Setting(Code(as_torso), "The critic's torso, if it differs", True),
     "compute_dtype": Setting(Choice(("float32", "bfloat16")), "Precision of the hidden layers"),
-    "optimizer": Setting(Code(_optimizer), "From a rate to an Optax optimiser; else Adam", True),
+    "optimizer": Setting(Code(as_optimizer), "From a rate to an Optax optimiser; else Adam", True),
     "max_grad_norm": Setting(_LIMIT, "Limit on the norm of each network's gradient", True),
     "normalize_observations": Setting(Flag(), "Standardise observations with running statistics"),
     "normalize_rewards": Setting(Flag(), "Divide rewards by the running size of the returns"),
@@ -149,23 +148,36 @@ SETTINGS = {
 }
 
 
-def describe(name: str, example: Any, annotation: Any = None) -> Setting:
-    """A known setting's entry, or one for a user's own.
+def describe(name: str, default: Any, annotation: Any = None, value: Any = None) -> Setting:
+    """A built-in setting's entry, or one for a user's own.
 
-    That is a real number if its `annotation` says so, and else of the kind of `example`, such as
-    its default.
+    A setting with a built-in name is the user's own if that rule refuses its `default`, or if it
+    is a real number where the built-in one is not. An own setting is a real number if its
+    `annotation` says so, and else of the kind of its default or, without one, its `value`.
     """
-    if name in SETTINGS:
-        return SETTINGS[name]
+    has_default = default is not None and default is not Parameter.empty
+    example = default if has_default else value
     union = get_origin(annotation) in (Union, UnionType)
     kind = float if float in (get_args(annotation) if union else [annotation]) else type(example)
+    if name in SETTINGS and (not has_default or _takes(SETTINGS[name].rule, default, kind)):
+        return SETTINGS[name]
     rules: dict[type, Rule] = {bool: Flag(), int: Count(-math.inf), float: Real()}
     return Setting(rules.get(kind, Code(partial(_own_value, name, example))), "", optional=True)
+
+
+def _takes(rule: Rule, default: Any, kind: type) -> bool:
+    try:
+        rule("", default)
+    except ValueError:
+        return False
+    return kind is not float or isinstance(rule, Real)
 
 
 def _own_value(name: str, example: Any, value: Any) -> Any:
     """Trees of real numbers or arrays, which are traced, or else anything fit to be static."""
     value = tuple(value) if isinstance(value, list) else value
+    if schedules_in(value):
+        return as_coefficient(name, value)
     leaves = jax.tree.leaves(value)
     if leaves and all(isinstance(x, int | float | np.generic | np.ndarray | Array) for x in leaves):
         if any(isinstance(x, float) for x in jax.tree.leaves((example, value))):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import losses, returns
+from purerl.base.pytrees import Scalar
 from purerl.experience import Batch
-from purerl.networks.model import Outputs
-from purerl.pytrees import Scalar
+from purerl.networks.outputs import Outputs
 from purerl.spaces import Discrete
 
 

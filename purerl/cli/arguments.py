@@ -30,6 +30,7 @@ CONFIG_SWITCHES = {
 CONFIG_PATHS = {
     "from_state": "start from the whole state of the run in DIR",
     "from_weights": "start from the weights of the run in DIR",
+    "from_actor": "start from the actor of the run in DIR",
 }
 CONFIG_KEYS = (*CONFIG_FLAGS, *CONFIG_SWITCHES, *CONFIG_PATHS)
 COMMAND_LINE_ONLY = ("out", "config", "json", "progress", "wandb")
@@ -37,7 +38,8 @@ COMMAND_LINE_ONLY = ("out", "config", "json", "progress", "wandb")
 _SETTINGS_HELP = """\
 Every setting of the agent is a flag too, such as --learning-rate 3e-4, --hidden-sizes 128,128
 or --no-normalize-rewards: `purerl list AGENT` shows them. --env.NAME sets a parameter of the
-environment, and --loss.NAME the weight of a loss term."""
+environment, --loss.NAME the weight of a loss term, and --reward.NAME that of an added reward.
+Any real number can be a schedule: "linear(0.2, 0)", or "schedule(module:name)" for your own."""
 
 _EXAMPLES = """\
 examples:
@@ -96,7 +98,7 @@ def _split_off_settings(
         name, equals, text = word.partition("=")
         if not word.startswith("--"):
             known.append(word)
-        elif name == "--grid" and name in flags:
+        elif name in ("--grid", "--report") and name in flags:
             known += [word] if equals else [name, *([rest.pop(0)] if rest else [])]
             while rest and "=" in rest[0] and not rest[0].startswith("-"):
                 known += [name, rest.pop(0)]
@@ -180,6 +182,8 @@ def _training_flags(sub: _Parser, sweeping: bool) -> None:
     if sweeping:
         meaning = "values of one setting; repeat it for all their combinations"
         sub.add_argument("--grid", action="append", metavar="NAME=A,B", help=meaning)
+    meaning = "log an entry of the step's info for each episode, as its sum, mean, max or last"
+    sub.add_argument("--report", action="append", metavar="NAME=HOW", help=meaning)
     sub.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     sub.add_argument("--out", metavar="DIR", help="save here; the same command resumes from it")
     for name, (metavar, meaning) in CONFIG_FLAGS.items():

@@ -5,8 +5,8 @@ import argparse
 from purerl.cli.arguments import flag
 from purerl.cli.names import named_env
 from purerl.errors import unknown
-from purerl.experiments.grids import ENV, env_at
-from purerl.experiments.text import printable, score_text
+from purerl.jobs.grids import ENV, env_at
+from purerl.reports.text import printable, score_text
 from purerl.testing import check_env
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from purerl.cli import values
 from purerl.cli.arguments import CONFIG_KEYS
 from purerl.errors import UsageError
-from purerl.experiments.config import Config, read_config
-from purerl.experiments.descriptions import is_own_code
-from purerl.experiments.grids import ENV
-from purerl.experiments.manifest import read_manifest
-from purerl.loop.evaluation import EPISODES
+from purerl.jobs.config import Config, read_config
+from purerl.jobs.grids import ENV, REPORT
+from purerl.jobs.values import is_own_code
+from purerl.storage.manifest import read_manifest
+from purerl.training.evaluation import EPISODES
 
 
 def given_config(arguments: argparse.Namespace) -> Config:
@@ -23,6 +23,8 @@ def given_config(arguments: argparse.Namespace) -> Config:
     if getattr(arguments, "grid", None):
         config.pop("points", None)
         config["grid"] = values.grid(arguments.grid)
+    if arguments.report:
+        config[REPORT] = values.report(arguments.report)
     several = arguments.seeds is not None or config.keys() & {"grid", "points", "seeds"}
     if arguments.command == "sweep" and not several:
         raise UsageError("a sweep needs --grid NAME=A,B,... or --seeds")

@@ -4,16 +4,18 @@ import argparse
 import inspect
 import json
 import textwrap
+from typing import Any
 
 from purerl.agents import AGENTS
-from purerl.agents.settings import describe
+from purerl.agents.factory import setting_of
 from purerl.cli.arguments import flag
+from purerl.cli.names import own_object
 from purerl.envs import env_ids
 from purerl.envs.suites import SUITES
 from purerl.errors import resolve
-from purerl.experiments.descriptions import plain
-from purerl.experiments.text import text_table, value_text
-from purerl.experiments.tuning import tuned_settings
+from purerl.jobs.tuning import tuned_settings
+from purerl.jobs.values import plain
+from purerl.reports.text import text_table, value_text
 
 
 def show(arguments: argparse.Namespace) -> None:
@@ -22,7 +24,7 @@ def show(arguments: argparse.Namespace) -> None:
     if topic in AGENTS:
         parameters = inspect.signature(AGENTS[topic]).parameters
         defaults = {name: plain(parameter.default) for name, parameter in parameters.items()}
-        print(json.dumps(defaults) if arguments.json else _settings(topic))
+        print(json.dumps(defaults) if arguments.json else _settings(AGENTS[topic]))
         return
     envs = [] if topic == "agents" else env_ids()
     agents = list(AGENTS) if topic in (None, "agents") else []
@@ -42,21 +44,24 @@ def show(arguments: argparse.Namespace) -> None:
 def agent_help(arguments: argparse.Namespace) -> None:
     print(arguments.parser.format_help())
     if ":" not in arguments.agent:
-        print(_settings(resolve("agent", arguments.agent, AGENTS)))
+        print(_settings(AGENTS[resolve("agent", arguments.agent, AGENTS)]))
+    elif hasattr(factory := getattr(own := own_object(arguments.agent), "factory", own), "base"):
+        print(_settings(factory))
 
 
 def _summary(agent: str) -> str:
     return (inspect.getdoc(AGENTS[agent]) or "").partition("\n")[0]
 
 
-def _settings(agent: str) -> str:
+def _settings(factory: Any) -> str:
     rows = [["flag", "default", "meaning"]]
-    for name, parameter in inspect.signature(AGENTS[agent]).parameters.items():
-        setting = describe(name, parameter.default)
+    for name, parameter in inspect.signature(factory).parameters.items():
+        setting = setting_of(factory, name)
         options = getattr(setting.rule, "options", _NAMED.get(name, ()))
         meaning = setting.meaning + (f" ({', '.join(options)})" if options else "")
         rows.append([flag(name), value_text(parameter.default).lower(), meaning])
-    return f"{inspect.getdoc(AGENTS[agent])}\n\n{textwrap.indent(text_table(rows), '  ')}"
+    about = inspect.getdoc(factory) or factory.__name__
+    return f"{about}\n\n{textwrap.indent(text_table(rows), '  ')}"
 
 
 _NAMED = {"torso": ("mlp", "cnn", "gru", "lstm"), "optimizer": ("adamw", "sgd", "radam", "...")}

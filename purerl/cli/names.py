@@ -4,10 +4,12 @@ import functools
 import importlib
 import inspect
 import os
+import re
 import sys
 from types import FunctionType
 from typing import Any
 
+from purerl.base.schedules import is_schedule, schedule
 from purerl.envs import env_ids
 from purerl.errors import UsageError, resolve, unknown
 
@@ -51,3 +53,12 @@ def own_env(reference: str) -> Any:
             f"{reference} must make an environment from no arguments: {error}"
         ) from None
     return found()
+
+
+def with_own_schedule(value: Any) -> Any:
+    """The schedule that "schedule(module:name)" stands for. Any other value stays as it is."""
+    named = isinstance(value, str) and re.fullmatch(r"\s*schedule\s*\(\s*(.*?)\s*\)\s*", value)
+    if not named:
+        return value
+    found = own_object(named[1])
+    return found if is_schedule(found) else schedule(found)

@@ -5,22 +5,23 @@ from collections.abc import Collection
 from typing import Any
 
 from purerl.agents import AGENTS, Agent
-from purerl.agents.rules import Count
+from purerl.base.rules import Count
 from purerl.cli import values
 from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
-from purerl.cli.names import named_env, own_object
+from purerl.cli.names import named_env, own_object, with_own_schedule
 from purerl.errors import UsageError, brief, resolve, unknown
-from purerl.experiments.config import NONE, Config, dotted
-from purerl.experiments.descriptions import build_agent, build_env, describe_agent, is_own_code
-from purerl.experiments.grids import ENV, Label, arguments_of, is_term
-from purerl.experiments.job import Point
-from purerl.experiments.tuning import tuned_settings
-from purerl.loop.state import plan
+from purerl.jobs.config import NONE, Config, dotted
+from purerl.jobs.descriptions import build_agent, build_env, describe_agent
+from purerl.jobs.grids import ENV, Label, arguments_of, is_term
+from purerl.jobs.job import Point
+from purerl.jobs.tuning import tuned_settings
+from purerl.jobs.values import is_own_code
+from purerl.training.state import plan
 
 DEFAULT_STEPS = 100_000
 
 _OTHER_NAMES = [*CONFIG_KEYS, *COMMAND_LINE_ONLY, "grid", "points"]
-_OTHER_NAMES += ["settings", "env_params", "losses", "agent", "env"]
+_OTHER_NAMES += ["settings", "env_params", "losses", "rewards", "networks", "agent", "env"]
 
 
 def point_from(config: Config, label: Label, use_tuned: bool, flags: Collection[str] = ()) -> Point:
@@ -46,6 +47,7 @@ def point_from(config: Config, label: Label, use_tuned: bool, flags: Collection[
     else:
         agent = resolve("agent", agent, AGENTS)
         given["agent"] = AGENTS[agent]
+    given = {name: with_own_schedule(x) for name, x in given.items()}
     _check_names(given)
     given["env"] = named_env(env)
     given["steps"] = _steps(given.get("steps"))

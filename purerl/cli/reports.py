@@ -10,12 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from purerl.agents.rules import Count
+from purerl.base.files import replacing
+from purerl.base.rules import Count
 from purerl.errors import UsageError
-from purerl.experiments.descriptions import plain
-from purerl.experiments.files import replacing
-from purerl.experiments.sweeps import Sweep
-from purerl.experiments.text import cell, column, label_text, printable, score_text, text_table
+from purerl.jobs.values import plain
+from purerl.reports.sweep import Sweep
+from purerl.reports.text import cell, column, label_text, printable, score_text, text_table
 
 _MAX_LISTED = 10
 
@@ -49,8 +49,10 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
     if cut_off := runs.cut_off.sum():
         warn(f"{cut_off:,} evaluation episodes never ended, and count with their return so far")
     swept, best = any(runs.points), _best(runs)
+    reported = {name: runs.scores(name) for name in runs.metrics if name.startswith("episode/")}
     if as_json:
         per_seed = {"eval_return": scores, f"eval_return_{way}": others}
+        per_seed |= reported
         per_seed = {k: x.astype(np.float32) for k, x in per_seed.items()}
         result = {"title": runs.title, "steps": runs.steps, "seconds": round(seconds, 3)}
         result |= {"out": out} | {
@@ -82,6 +84,9 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
         print(scores_text("evaluation return", scores[0], runs.statistics()[0]))
         if differ(scores, others):
             print(other_way_text(way, others[0]))
+        if 0 < len(reported) <= _MAX_LISTED:
+            shown = (f"{printable(k)} {score_text(_mean(x))}" for k, x in reported.items())
+            print("at the end of training:", ", ".join(shown))
     if out is not None:
         print(f"saved in {out}" + "".join(f"\n  {Path(out) / path.name}" for path in files))
 

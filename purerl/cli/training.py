@@ -11,19 +11,19 @@ from typing import Any
 import jax
 import psutil
 
-from purerl.agents.rules import Count, Flag
+from purerl.base.rules import Count, Flag
 from purerl.cli import reports
 from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
 from purerl.cli.configs import given_config, saved_config
 from purerl.cli.points import point_from
 from purerl.errors import UsageError
-from purerl.experiments.compile_cache import enable_compile_cache
-from purerl.experiments.config import Config
-from purerl.experiments.fitting import run_points
-from purerl.experiments.grids import labels_of
-from purerl.experiments.loggers import WandB
-from purerl.experiments.manifest import key_of
-from purerl.experiments.options import Options
+from purerl.jobs.config import Config
+from purerl.jobs.grids import labels_of
+from purerl.jobs.options import Options
+from purerl.reports.loggers import WandB
+from purerl.storage.compile_cache import enable_compile_cache
+from purerl.storage.manifest import key_of
+from purerl.sweeps.fitting import run_points
 
 _SWEEP_SEEDS = 8
 

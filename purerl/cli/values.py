@@ -38,7 +38,9 @@ def value(name: str, text: str) -> Any:
 
 
 def setting_name(text: str) -> str:
-    return text if text.startswith("loss.") else text.replace("-", "_")
+    if text.startswith("network."):
+        return text.replace(".learning-rate", ".learning_rate")
+    return text if text.startswith(("loss.", "reward.", "metric.")) else text.replace("-", "_")
 
 
 def grid(axes: list[str]) -> dict[str, list[Any]]:
@@ -47,10 +49,17 @@ def grid(axes: list[str]) -> dict[str, list[Any]]:
     for axis in axes:
         name, _, values = axis.partition("=")
         name = setting_name(name.strip())
-        parts = re.findall(r"(?:[\[({][^\])}]*[\])}]|[^,])+", values)
+        parts = re.findall(r"(?:\([^)]*\)|[\[{][^\]}]*[\]}]|[^,])+", values)
         if not name or not parts:
             raise UsageError(f"--grid takes NAME=A,B,..., such as gamma=0.9,0.99; got {axis!r}")
         if name in found:
             raise UsageError(f"--grid has {name} twice; list all its values once")
         found[name] = [value(name, part) for part in parts]
     return found
+
+
+def report(entries: list[str]) -> dict[str, str]:
+    """From "cost=sum,success=last". A name alone is summed, and "none" reports nothing."""
+    parts = [part.strip() for entry in entries for part in entry.split(",") if part.strip()]
+    pairs = (part.partition("=") for part in parts if part.lower() != "none")
+    return {name.strip(): how.strip() or "sum" for name, _, how in pairs}

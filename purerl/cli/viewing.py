@@ -12,15 +12,16 @@ import numpy as np
 from purerl.cli import reports
 from purerl.cli.names import own_env, own_object
 from purerl.errors import UsageError
-from purerl.experiments import exporting, plots, rendering
-from purerl.experiments.compile_cache import enable_compile_cache
-from purerl.experiments.descriptions import plain
-from purerl.experiments.loading import load, load_metrics
-from purerl.experiments.statistics import summarize
-from purerl.experiments.sweeps import Sweep
-from purerl.experiments.text import label_text, printable, score_text
-from purerl.loop import Policy
-from purerl.loop import evaluate as evaluate_policy
+from purerl.jobs.values import plain
+from purerl.reports import plots, rendering
+from purerl.reports.statistics import summarize
+from purerl.reports.sweep import Sweep
+from purerl.reports.text import label_text, printable, score_text
+from purerl.storage import exporting
+from purerl.storage.compile_cache import enable_compile_cache
+from purerl.sweeps.loading import load, load_metrics
+from purerl.training import Policy
+from purerl.training import evaluate as evaluate_policy
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
@@ -36,6 +37,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
         runs = (result.run(point, seed) for seed in seeds)
     scores: list[np.float32] = []
     others, steps = [], []
+    reported: dict[str, list[np.float32]] = {}
     for run in runs:
         policy = run.policy
         if arguments.best and not (
@@ -55,6 +57,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
         scores.append(np.float32(np.mean(found.returns)))
         others.append(np.float32(np.mean(other.returns)))
         steps.append(run.steps)
+        for name, values in found.info.items():
+            reported.setdefault(f"episode/{name}", []).append(np.float32(np.mean(values)))
     way = "greedy" if arguments.sample else "sampled"
     if not scores:
         raise UsageError("that point has no checkpoint yet")
@@ -62,7 +66,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
         seconds = round(time.perf_counter() - started, 3)
         found_at = {"steps": min(steps), "seconds": seconds, "point": plain(label)}
         both = {"eval_return": plain(scores), f"eval_return_{way}": plain(others)}
-        reports.print_json({**found_at, **both})
+        reports.print_json({**found_at, **both, **plain(reported)})
         return
     title = ", ".join(
         filter(None, [printable(f"{run.agent.name} on {run.env.name}"), label_text(label)])
@@ -72,6 +76,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
     print(reports.scores_text("evaluation return", known, summarize(known[~np.isnan(known)])))
     if reports.differ(known, np.array(others)):
         print(reports.other_way_text(way, np.array(others)))
+    for name, means in reported.items():
+        print(f"{printable(name)}: {score_text(float(np.mean(means)))}")
 
 
 def plot(arguments: argparse.Namespace) -> None:

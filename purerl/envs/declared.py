@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.base.pytrees import Tree, as_real, is_traced
 from purerl.errors import UsageError, brief
-from purerl.pytrees import Tree, as_real, is_traced
 from purerl.spaces import (
     ActionSpace,
     Box,

@@ -4,20 +4,22 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import declared, parameters
-from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
+from purerl.envs.env import Env, Outcome, Transition, is_small
+from purerl.envs.info import scalars_of
+from purerl.envs.make import make_env
 from purerl.envs.parameters import LIMIT
 from purerl.envs.restarts import restart_if
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.own_code import edition
-from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Task
 
 
@@ -31,7 +33,7 @@ class Dynamics(Protocol):
         """The first observation and state."""
 
     def step(self, key: Array, state: Tree, action: Tree, params: Tree) -> tuple[Any, ...]:
-        """The observation, state, reward and `terminated`, and optionally `truncated`."""
+        """The observation, state, reward and `terminated`, and optionally `truncated` and info."""
 
 
 class Timed(NamedTuple):
@@ -48,7 +50,6 @@ class Episodic:
     draws_resets: bool
     truncates_only_at_limit: bool
     declared: Any = dataclasses.field(compare=False)
-    wraps: ClassVar[bool] = False  # whether its dynamics are another simulator's steps
 
     @property
     def name(self) -> str:
@@ -83,16 +84,15 @@ class Episodic:
         key, start = draw
         step = self.transition(key, state, action, params)
         fresh = start if self.draws_resets else jax.eval_shape(self.reset, start, params)
-        check_unchanged("obs", fresh[0], step.obs)
-        check_unchanged("state", fresh[1].inner, step.state.inner)
-        reached = (step.obs, step.state)
+        step._replace(state=step.state.inner).check_like(fresh[0], fresh[1].inner)
         if self.draws_resets:
-            return step.then(*select(step.ended, start, reached))
+            return step.restarting_from(*start)
+        reached = (step.obs, step.state)
         return step.then(*restart_if(step.ended, self.reset, (start, params), reached))
 
     def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:
-        step = _step(result := self.dynamics.step(key, state.inner, action, params))
-        if self.truncates_only_at_limit and len(result) == 5 and not self.wraps:
+        step, may_truncate = _step(self.dynamics.step(key, state.inner, action, params))
+        if self.truncates_only_at_limit and may_truncate:
             raise UsageError(
                 f"the step of {self.name} did not return `truncated` when the environment was "
                 "made, and now does; make the environment again"
@@ -109,13 +109,18 @@ def _reset(dynamics: Dynamics, key: Array, params: Tree) -> tuple[Tree, Tree]:
     return strongly_typed(result)
 
 
-def _step(result: Any) -> Transition:
-    if not isinstance(result, tuple) or len(result) not in (4, 5) or isinstance(result[-1], dict):
+def _step(result: Any) -> tuple[Transition, bool]:
+    """A step's result, and whether a user's function gave a `truncated` of its own."""
+    if isinstance(result, Transition):
+        return result, False
+    values = list(result) if isinstance(result, tuple) else []
+    info = values.pop() if values and isinstance(values[-1], Mapping) else None
+    if len(values) not in (4, 5):
         raise UsageError(
             "the environment's step must return (obs, state, reward, terminated), "
-            "with truncated as an optional fifth"
+            "then truncated if it has one, and then a dict of info if it has one"
         )
-    return Transition.of(*result)
+    return Transition.of(*values, info=info), len(values) == 5  # type: ignore[misc]
 
 
 def from_dynamics(
@@ -124,27 +129,31 @@ def from_dynamics(
     observations: Any = None,
     params: Tree = None,
     max_steps: int | None = None,
+    usual_way: Callable[[str], str] | None = None,
 ) -> Env:
-    """`env_from_functions`, for functions that are the methods of one object."""
+    """`env_from_functions`, for functions that are the methods of one object.
+
+    With a `usual_way` to report an entry of the info, given its name, all entries are reported.
+    """
     space, params = declared.action_space(actions), parameters.typed(params)
     max_steps = None if max_steps is None else parameters.whole_limit(max_steps)
     with edition(params, dynamics):
-        obs, state, may_truncate = _first_step.eval_shape(dynamics, space, params)
+        obs, state, info, may_truncate = _first_step.eval_shape(dynamics, space, params)
     task = Task(space, declared.observations(obs, observations, binary=False), max_steps)
     task.check()
     small = is_small((obs, state))
     simulator = Episodic(dynamics, max_steps, small, not may_truncate, observations)
-    return Env(params, task, simulator, time_limit_terminates=False)
+    usual = tuple((name, usual_way(name)) for name in sorted(scalars_of(info))) if usual_way else ()
+    return Env(params, task, simulator, False, report=usual, usual_report=usual)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # traced once, however often it is built
 @explained()
-def _first_step(dynamics: Dynamics, space: Any, params: Tree) -> tuple[Tree, Tree, Tree]:
+def _first_step(dynamics: Dynamics, space: Any, params: Tree) -> tuple[Tree, ...]:
     key = jax.random.key(0)
     obs, state = _reset(dynamics, key, params)
-    result = dynamics.step(key, state, space.to_env(space.example()), params)
-    _step(result)
-    return obs, state, result[4:]
+    step, may_truncate = _step(dynamics.step(key, state, space.to_env(space.example()), params))
+    return obs, state, step.info, [step.truncated] if may_truncate else []
 
 
 @dataclass(frozen=True)
@@ -163,6 +172,7 @@ def env_from_functions(
     params: Tree = None,
     max_steps_in_episode: int | None = None,
     name: str = "MyEnv",
+    report: Mapping[str, str] | None = None,
 ) -> Env:
     """An environment from two pure functions, which need not count time or start over.
 
@@ -170,6 +180,7 @@ def env_from_functions(
         reset: `(key, params) -> (obs, state)`.
         step: `(key, state, action, params) -> (obs, state, reward, terminated)`. A fifth value
             is `truncated`, for an episode that is cut short by something other than the limit.
+            A dict as the last value is the step's info.
         actions: A space of `purerl.spaces`, gymnax or Gymnasium.
         observations: Likewise, or a dict or tuple of spaces. It tells which integers are labels,
             and gives `check_env` the bounds.
@@ -177,6 +188,9 @@ def env_from_functions(
             `make_env` and sweeps set them by name.
         max_steps_in_episode: The step at which an episode is truncated.
         name: What logs and plots call it.
+        report: As in `make_env`.
     """
     functions: Any = _Functions(name, reset, step)
-    return from_dynamics(functions, actions, observations, params, max_steps_in_episode)
+    params, varying = parameters.without_varying(params)
+    env = from_dynamics(functions, actions, observations, params, max_steps_in_episode)
+    return make_env(env, report=report, **varying)

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import jax
 from jax import Array
 
+from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import own_steps, parameters
 from purerl.envs.declared import action_space, observations
-from purerl.envs.env import Env, Outcome, Transition, check_unchanged, is_small
+from purerl.envs.env import Env, Outcome, Transition, is_small
 from purerl.envs.gymnax_import import Environment, gymnax
 from purerl.envs.parameters import LIMIT
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.own_code import cached, edition, never_edited
-from purerl.pytrees import Tree, select, strongly_typed
 from purerl.spaces import Observations, Task
 
 T = TypeVar("T")
@@ -94,19 +94,17 @@ class Gymnax:
             return self._own_step(draw, state, action, params)
         key, fresh_obs, fresh_state = draw
         step = self.transition(key, state, action, params)
-        fresh = (self.observations.widen(fresh_obs), fresh_state)
-        check_unchanged("obs", fresh[0], step.obs)
-        check_unchanged("state", fresh[1], step.state)
-        return step.then(*select(step.ended, fresh, (step.obs, step.state)))
+        return step.restarting_from(self.observations.widen(fresh_obs), fresh_state)
 
     @_in_its_bits
     def transition(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
         if not _steps_plainly(self.env):
-            _, state, *rest, final_obs = self._own_step(key, state, action, params)
-            return Transition.of(final_obs, state, *rest)
+            own = self._own_step(key, state, action, params)
+            return Transition.of(own.final_obs, *own[1:5], info=own.info)  # type: ignore[misc]
         params = self.with_limit(params)
-        obs, state, reward, terminated, _ = self.env.step_env(key, state, action, params)
-        return Transition.of(obs, state, reward, terminated, self.env.is_truncated(state, params))
+        obs, state, reward, terminated, info = self.env.step_env(key, state, action, params)
+        truncated = self.env.is_truncated(state, params)
+        return Transition.of(obs, state, reward, terminated, truncated, info)
 
     def _own_step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
         step = own_steps.corrected_step if self.corrects_final_obs else own_steps.step

@@ -1,6 +1,5 @@
 """gymnax, imported quickly, and checked to be the real one."""
 
-from purerl.collector import paused_collector
 from purerl.envs.deferred import deferring
 from purerl.errors import UsageError
 
@@ -12,7 +11,7 @@ _REPLACED = (
 _ONLY_TO_RENDER = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
 
 try:
-    with paused_collector(), deferring(*_ONLY_TO_RENDER):
+    with deferring(*_ONLY_TO_RENDER):
         import gymnax
         from gymnax.environments import environment, spaces
 except (ImportError, AttributeError) as error:

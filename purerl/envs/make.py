@@ -1,19 +1,30 @@
 """From whatever a user calls an environment to an `Env`."""
 
-import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from purerl.base.jaxprs import depends
 from purerl.envs.env import Env
+from purerl.envs.info import as_report
+from purerl.envs.parallel import side_by_side, variants
+from purerl.envs.parameters import fitted, is_varying, standing_for, without_varying
 from purerl.errors import UsageError, brief, resolve
 
 EnvLike = Any
 """An id, a gymnax environment, the pair that `gymnax.make` returns, or an `Env`."""
 
 
-def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **params: Any) -> Env:
+def make_env(
+    env: EnvLike,
+    *,
+    time_limit_terminates: bool | None = None,
+    report: Mapping[str, str] | None = None,
+    **params: Any,
+) -> Env:
     """An environment from an id, a gymnax instance or another one. Keywords set its parameters.
 
     Args:
@@ -22,26 +33,61 @@ def make_env(env: EnvLike, *, time_limit_terminates: bool | None = None, **param
         time_limit_terminates: Whether reaching the time limit ends the task itself, so that
             nothing is bootstrapped there. By default it does only in the gymnax tasks that
             observe the time and have no other ending.
-        **params: Values for the environment's parameters. All can be traced and vmapped,
-            except `max_steps_in_episode`.
+        report: Entries of the step's info to log for each episode, each as its "sum", "mean",
+            "max" or "last" value. It replaces any earlier report, such as a suite's usual one.
+        **params: Values for the environment's parameters. All can be traced and vmapped, follow
+            a schedule or be `per_env`, except `max_steps_in_episode`.
     """
     if time_limit_terminates not in (None, True, False):
         raise UsageError(
             f"time_limit_terminates must be True or False, got {time_limit_terminates!r}"
         )
+    if isinstance(env, tuple) and len(env) == 2:
+        plain, varying = without_varying(env[1])
+        env, params = (env[0], plain), varying | params
+    env = _with_values(env, {name: standing_for(x) for name, x in params.items()})
+    if params:
+        env = _with_varying(env, params)
+    if time_limit_terminates is not None:
+        env = env.replace(time_limit_terminates=bool(time_limit_terminates))
+    if report is not None:
+        env = env.replace(report=as_report(report, env.info_shapes() if report else {}, env.name))
+    return env
+
+
+def _with_values(env: EnvLike, fields: dict[str, Any]) -> Env:
     if isinstance(env, str) and "/" in env:
         from purerl.envs import suites
 
-        return suites.adapt(env, params, time_limit_terminates)
+        return suites.adapt(env, fields, None)
     if isinstance(env, str):
         env = _default(resolve("environment", env, env_ids()), jax.enable_x64.value)
     if not isinstance(env, Env):
-        env = _from_gymnax(env, params)
-    elif params:
-        env = env.simulator.with_fields(env, params)
-    if time_limit_terminates is None:
-        return env
-    return dataclasses.replace(env, time_limit_terminates=bool(time_limit_terminates))
+        return _from_gymnax(env, fields)
+    return env.with_fields(fields) if fields else env
+
+
+def _with_varying(env: Env, given: dict[str, Any]) -> Env:
+    given = {name: fitted(env.params, name, x) for name, x in given.items()}
+    varying = {name: x for name, x in (env.varying | given).items() if is_varying(x)}
+    if any(map(is_varying, given.values())):
+        env = env.replace(varying=varying)
+        # What cannot be traced is refused now, and not when training starts.
+        jax.eval_shape(lambda: vars(side_by_side(env, jnp.arange(1), jnp.zeros(()))))
+        for name in variants(env).keys() & given.keys():
+            _check_same_actions(env, name)
+    return env.replace(varying=varying)
+
+
+def _check_same_actions(env: Env, name: str) -> None:
+    def bounds(value: Any) -> Any:
+        return env.with_fields({name: value}).task.actions
+
+    if any(jax.tree.leaves(depends(bounds, env.varying[name].values[0]))):
+        raise UsageError(
+            f"{name} sets the bounds of the actions, which all parallel environments share, "
+            "so it cannot be per_env"
+        )
 
 
 def _from_gymnax(env: Any, fields: dict[str, Any]) -> Env:

@@ -6,6 +6,7 @@ compiler computes only once what the two steps share.
 """
 
 import contextlib
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterator
@@ -15,16 +16,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.compiling import depends
+from purerl.base.jaxprs import depends
+from purerl.base.pytrees import Tree, select
 from purerl.envs.declared import action_space
 from purerl.envs.env import Outcome
 from purerl.envs.gymnax_import import Environment
+from purerl.envs.info import as_info
 from purerl.errors import UsageError
 from purerl.own_code import cached
-from purerl.pytrees import Tree, select
 from purerl.spaces import ActionSpace
 
 _TRIAL_STEPS = 256
+_ADDED_BY_GYMNAX = ("final_observation", "terminated", "truncated")
 _ENDLESS, _SCRAMBLED = "endless", "endless, with noise for observations"
 
 # It keeps the two steps apart in the caches of gymnax's and the wrappers' `jit`s.
@@ -39,7 +42,9 @@ def step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outco
             "the environment's step must return (obs, state, reward, terminated, truncated, info) "
             'with info["final_observation"], as in gymnax 1.1'
         )
-    return Outcome._make((*result[:5], result[5]["final_observation"]))
+    obs, state, reward, terminated, truncated, info = result
+    own = as_info({name: x for name, x in info.items() if name not in _ADDED_BY_GYMNAX})
+    return Outcome(obs, state, reward, terminated, truncated, info["final_observation"], own)
 
 
 def corrected_step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
@@ -51,7 +56,7 @@ def corrected_step(env: Any, key: Array, state: Tree, action: Tree, params: Tree
         # A wrapper that keeps the two the same knows best, as when it repeats actions.
         trusted = _ended(going_on) | _equal(going_on.obs, going_on.final_obs)
         led = select(trusted, real.final_obs, led)
-    return real._replace(final_obs=select(_ended(real), led, real.obs))
+    return dataclasses.replace(real, final_obs=select(_ended(real), led, real.obs))
 
 
 @cached

@@ -9,10 +9,75 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import Tree, as_real, by_path, is_traced, path_name, pytree, strongly_typed
+from purerl.base.rules import MAX_INT32, Count
+from purerl.base.schedules import ADVICE, Schedule, numbers_text
 from purerl.errors import UsageError, brief, unknown
-from purerl.pytrees import Tree, as_real, by_path, is_traced, path_name, strongly_typed
 
 LIMIT = "max_steps_in_episode"
+
+
+@pytree
+class PerEnv:
+    values: Any
+
+    def __repr__(self) -> str:
+        return f"per_env({numbers_text(self.values)})"
+
+
+def per_env(values: Any) -> PerEnv:
+    """An environment's parameter that has another value in each parallel environment.
+
+    Environment i gets `values[i % len(values)]`, so their number must divide `num_envs`. An
+    evaluation deals them out over its episodes. They are traced.
+    """
+    traced = any(map(is_traced, jax.tree.leaves(values)))
+    array = jnp.asarray(values) if traced else np.asarray(values)
+    if not array.ndim or not len(array) or array.dtype.kind not in "biuf":
+        raise UsageError(f"per_env takes a list or an array of numbers, got {brief(values)}")
+    return PerEnv(typed(array))
+
+
+def is_varying(value: Any) -> bool:
+    return isinstance(value, Schedule | PerEnv)
+
+
+def standing_for(value: Any) -> Any:
+    """The one value of a parameter outside training and evaluation."""
+    if isinstance(value, PerEnv):
+        return value.values[0]
+    return value.final if isinstance(value, Schedule) else value
+
+
+def without_varying(params: Tree) -> tuple[Tree, dict[str, Any]]:
+    """Parameters with plain values alone, and by name those that were something else."""
+    leaves = jax.tree.leaves_with_path(params, is_leaf=is_varying)
+    varying = {path_name(path): x for path, x in leaves if is_varying(x)}
+    return jax.tree.map(standing_for, params, is_leaf=is_varying) if varying else params, varying
+
+
+@pytree
+class _Rounded(Schedule):
+    inner: Schedule
+
+    def at(self, progress: Any) -> Any:
+        return jnp.round(self.inner.at(progress)).astype(jnp.int32)
+
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
+
+def fitted(params: Tree, name: str, varying: Any) -> Any:
+    """A schedule gives whole numbers to a parameter that is declared to be an `int`."""
+    return (
+        _Rounded(varying) if isinstance(varying, Schedule) and _is_count(params, name) else varying
+    )
+
+
+def _is_count(params: Tree, name: str) -> bool:
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    declared = {x.name: x.type for x in fields} or getattr(type(params), "__annotations__", {})
+    return declared.get(name) in (int, "int")  # an integer value alone does not say so
 
 
 def by_name(params: Tree) -> dict[str, Any]:
@@ -65,19 +130,15 @@ def _like(default: Any, name: str, value: Any) -> Any:
         return value.astype(jnp.promote_types(dtype, value.dtype))
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" or np.isnan(array).any():
-        raise UsageError(f"environment parameter {name} must be a number, got {brief(value)}")
+        hint = f"; {ADVICE}" * callable(value)
+        raise UsageError(f"environment parameter {name} must be a number, got {brief(value)}{hint}")
     # An integer default need not mean a count: `reward: float = 1` is common.
     exact = dtype.kind == "f" or (array.astype(dtype) == array).all()
     return array.astype(dtype if exact else np.float32)[()]
 
 
 def whole_number(name: str, value: Any) -> int:
-    if is_traced(value):
-        raise UsageError(f"{name} is static and cannot be traced or vmapped; use purerl.sweep")
-    number = np.asarray(value).dtype.kind in "iuf" and not np.ndim(value)
-    if not (number and 1 <= value < 2**31 and value == int(value)):
-        raise UsageError(f"{name} must be a whole number from 1 to 2^31 - 1, got {brief(value)}")
-    return int(value)
+    return Count(1, MAX_INT32)(name, value)
 
 
 def whole_limit(limit: Any) -> int:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis
+from purerl.base.pytrees import Tree, merge_axes, repeat, select, split_axis
 
 _GROUPS = 16  # a step in which all episodes end takes this many rounds
 

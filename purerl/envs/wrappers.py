@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import Tree, is_traced
+from purerl.base.ranges import uniform
 from purerl.envs import parameters
-from purerl.envs.env import Env, Simulator, Transition, is_small
+from purerl.envs.env import Env, Simulator, Transition, is_small, repeated
 from purerl.envs.functions import Episodic
 from purerl.envs.make import EnvLike, make_env
 from purerl.envs.parameters import LIMIT, whole_number
 from purerl.errors import UsageError, brief
 from purerl.own_code import edition
-from purerl.pytrees import Tree, is_traced, select
 from purerl.spaces import MASK_KEY, Field, Observations, Task, check_channels
 
 
@@ -35,7 +36,7 @@ def frame_stack(env: EnvLike, frames: int, channels_first: bool | None = None) -
 
 
 def action_repeat(env: EnvLike, times: int) -> Env:
-    """Take each action `times` times, or until the episode ends, and add up the rewards.
+    """Take each action `times` times, or until the episode ends, and add up rewards and info.
 
     Budgets, episode lengths and the time limit then count the agent's decisions.
     """
@@ -60,7 +61,9 @@ def randomize(env: EnvLike, **ranges: tuple[float, float] | Callable[[Array], An
     uniform in [0, 1), such as `purerl.log_uniform(low, high)`.
     """
     draws = tuple((name, _as_draw(name, x)) for name, x in sorted(ranges.items()))
-    return _Randomized.around(make_env(env), draws=draws)
+    for name in ranges.keys() & (env := make_env(env)).varying.keys():
+        raise UsageError(f"{name} is {env.varying[name]}, so it cannot also be drawn")
+    return _Randomized.around(env, draws=draws)
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,6 @@ class _Wrapper:
 @dataclass(frozen=True)
 class _Wrapped(Episodic):
     dynamics: _Wrapper
-    wraps = True
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -193,13 +195,10 @@ class _ActionRepeat(_Wrapper):
         return self.times
 
     def step(self, key: Array, state: Tree, action: Tree, params: Tree) -> Transition:
-        def again(so_far: Transition, key: Array) -> tuple[Transition, None]:
-            step = self.inner.transition(key, so_far.state, action, params)
-            step = step._replace(reward=so_far.reward + step.reward)
-            return select(so_far.ended, so_far, step), None
+        def once(key: Array, state: Tree) -> Transition:
+            return self.inner.transition(key, state, action, params)
 
-        start = Transition.of(self.observations.example(), state, 0.0, False)
-        return jax.lax.scan(again, start, jax.random.split(key, self.times))[0]
+        return repeated(once, jax.random.split(key, self.times), state)
 
 
 @dataclass(frozen=True)
@@ -211,7 +210,9 @@ class _Randomized(_Wrapper):
         for name in fields.keys() & dict(self.draws).keys():
             # A run folder repeats every parameter, so the value that it already has must pass.
             given = parameters.changed(params, {name: fields[name]})
-            if not jax.tree.all(jax.tree.map(np.array_equal, given, params)):
+            if is_traced(fields[name]) or not jax.tree.all(
+                jax.tree.map(np.array_equal, given, params)
+            ):
                 raise UsageError(f"{name} is drawn for each episode, so setting it has no effect")
         return super().inner_env(params, actions, fields)
 
@@ -231,15 +232,6 @@ class _Randomized(_Wrapper):
         return super().inner_env(params, None, drawn).params
 
 
-@dataclass(frozen=True)
-class _Between:
-    low: float
-    high: float
-
-    def __call__(self, share: Array) -> Array:
-        return self.low + share * (self.high - self.low)
-
-
 def _as_draw(name: str, values: Any) -> Callable[[Array], Any]:
     if any(map(is_traced, jax.tree.leaves(values))):
         raise UsageError(f"the range of {name} is static, so it cannot be traced or vmapped")
@@ -248,4 +240,4 @@ def _as_draw(name: str, values: Any) -> Callable[[Array], Any]:
     pair = np.shape(values) == (2,) and np.asarray(values).dtype.kind in "iuf"
     if not (pair and -math.inf < values[0] <= values[1] < math.inf):
         raise UsageError(f"{name} needs a range (low, high) or a function, got {brief(values)}")
-    return _Between(*map(float, values))
+    return uniform(*map(float, values))

@@ -3,8 +3,18 @@
 from purerl.experience.batch import Batch
 from purerl.experience.clock import Budget, Clock
 from purerl.experience.fresh import Episodes, Fresh
+from purerl.experience.protocol import Experience
 from purerl.experience.replay import Replay
+from purerl.experience.stored import Steps, as_steps
 
-Experience = Fresh | Episodes | Replay
-
-__all__ = ["Batch", "Budget", "Clock", "Episodes", "Experience", "Fresh", "Replay"]
+__all__ = [
+    "Batch",
+    "Budget",
+    "Clock",
+    "Episodes",
+    "Experience",
+    "Fresh",
+    "Replay",
+    "Steps",
+    "as_steps",
+]

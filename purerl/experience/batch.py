@@ -1,13 +1,15 @@
 """Transitions, with whatever an agent has worked out about them."""
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import Replaceable, Tree, merge_axes, pytree, static
+from purerl.base.pytrees import Replaceable, Tree, merge_axes, pytree, static
+from purerl.errors import UsageError
 
 
 @pytree
@@ -25,7 +27,7 @@ class Batch(Replaceable):
     next_obs: Tree  # at an episode's end, the observation before the reset
     memory: Tree = ()  # the networks' memory before the step
     log_prob: Any = None  # of the action, under the policy that took it
-    weight: Any = None  # 0 for a step that does not count
+    weight: Any = None  # what the step's loss is multiplied by: 0 if it does not count
 
     policy: Any = None  # the action distribution before this update
     value: Any = None  # the critic before this update
@@ -33,11 +35,35 @@ class Batch(Replaceable):
     ratio: Any = None  # the probability of the action before this update, over `log_prob`'s
     advantage: Any = None
     target: Any = None  # what the critic should have said
-    kl_weight: Any = None
     noise: Any = None  # for `out.action`
+    info: dict[str, Any] = field(default_factory=dict)  # the environment's, of this step
+    own_fields: dict[str, Any] = field(default_factory=dict)  # see `with_fields`
 
     sequence_length: int = static(default=1)  # samples form time-major sequences this long
     truncates_once: bool = static(default=False)  # no env is truncated twice in these steps
+
+    def with_fields(self, **fields: Any) -> Self:
+        """Like `replace`, and a name that is new becomes a field too.
+
+        Its arrays have the batch's leading axes, and are shuffled and split with the others.
+        """
+        own = {name: fields.pop(name) for name in list(fields) if name not in vars(self)}
+        for name, value in own.items():
+            shapes = {jnp.shape(x)[: self.reward.ndim] for x in jax.tree.leaves(value)}
+            if hasattr(Batch, name):
+                raise UsageError(f"a batch uses the name {name} itself; choose another")
+            if wrong := shapes - {self.reward.shape}:
+                raise UsageError(
+                    f"the field {name} must start with the batch's axes {self.reward.shape}, "
+                    f"got {wrong.pop()}"
+                )
+        return self.replace(**fields, own_fields=self.own_fields | own)
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self).get("own_fields", {})
+        if name not in own:
+            raise AttributeError(f"this batch has no field {name!r}")
+        return own[name]
 
     @property
     def ended(self) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.pytrees import pytree, static
+from purerl.base.pytrees import pytree, static
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,17 @@
 """Experience that is used once, straight from the rollout."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import Array
 
 from purerl.errors import UsageError
 from purerl.experience.batch import Batch
-from purerl.experience.clock import Budget, Clock
-from purerl.pytrees import Tree
+from purerl.experience.protocol import Experience
 from purerl.spaces import Task
 
 
-class _Unstored:
-    updates_per_iteration: ClassVar[int] = 1
-
-    def init(self, step: Batch, budget: Budget) -> Tree:
-        return ()
-
-    def add(self, store: Tree, rollout: Batch, clock: Clock) -> Tree:
-        return store
-
-    def sample(self, key: Array, store: Tree, rollout: Batch, clock: Clock) -> Batch:
-        return rollout
-
-    def warming_up(self, clock: Clock) -> bool:
-        return False
-
-    def ready(self, clock: Clock) -> bool:
-        return True
-
-    def iterations_per_batch(self, num_envs: int) -> int:
-        return 1
-
-
 @dataclass(frozen=True)
-class Fresh(_Unstored):
+class Fresh(Experience):
     """The next `length` steps of each environment.
 
     `keep` names outputs of the acting networks to record, so that the learner need not compute
@@ -45,25 +20,21 @@ class Fresh(_Unstored):
 
     length: int
     keep: tuple[str, ...] = ("policy",)
-    restarts: ClassVar[bool] = False
 
     def rollout_length(self, task: Task) -> int:
         return self.length
 
-    def counted(self, rollout: Batch) -> Batch:
-        return rollout
-
 
 @dataclass(frozen=True)
-class Episodes(_Unstored):
+class Episodes(Experience):
     """Complete episodes, from environments that restart at each iteration.
 
     A rollout is twice the episode limit, and counts the episodes that begin in its first half.
     All of those finish. Counting whichever episodes happen to finish would favour short ones.
     """
 
-    keep: ClassVar[tuple[str, ...]] = ("policy",)
-    restarts: ClassVar[bool] = True
+    keep = ("policy",)
+    restarts = True
 
     def rollout_length(self, task: Task) -> int:
         if task.max_steps is None:

@@ -2,28 +2,41 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.backends import device_count
-from purerl.cpu_hints import on_one_thread
+from purerl.base.devices import device_count
+from purerl.base.pytrees import merge_axes, pack, repeat, take_rows
+from purerl.base.swaps import swappable
 from purerl.errors import UsageError
 from purerl.experience.batch import Batch
 from purerl.experience.clock import Budget, Clock
-from purerl.pytrees import merge_axes, pack, repeat, take_rows
+from purerl.experience.protocol import Experience
 from purerl.spaces import Task
-
-Ring = list[Array]
-"""[rows, envs, width] arrays of packed steps. Booleans take one bit each."""
 
 _DEFAULT_WARMUP_STEPS = 1_000
 
 
+class Ring(list[Array]):
+    """[rows, envs, width] arrays of packed steps. Booleans take one bit each."""
+
+
+jax.tree_util.register_pytree_with_keys(
+    Ring,
+    lambda ring: ([(jax.tree_util.SequenceKey(i), x) for i, x in enumerate(ring)], None),
+    lambda _, arrays: Ring(arrays),
+    lambda ring: (tuple(ring), None),
+)
+
+
+def is_ring(tree: object) -> bool:
+    return isinstance(tree, Ring)
+
+
 @dataclass(frozen=True)
-class Replay:
+class Replay(Experience):
     """Keeps the latest steps, and yields batches of windows: consecutive steps of one env.
 
     The capacity is `buffer_size` steps, rounded up to whole iterations. Windows are drawn
@@ -36,14 +49,9 @@ class Replay:
     warmup_steps: int | None = None
     updates_per_iteration: int = 1
     length: int = 1  # of a rollout
-    keep: ClassVar[tuple[str, ...]] = ()
-    restarts: ClassVar[bool] = False
 
     def rollout_length(self, task: Task) -> int:
         return self.length
-
-    def counted(self, rollout: Batch) -> Batch:
-        return rollout
 
     def check(self, num_envs: int, recurrent: bool) -> None:
         if recurrent:
@@ -67,14 +75,18 @@ class Replay:
             )
         num_envs = budget.steps_per_iteration // self.length
         shape = (self._rows(num_envs), num_envs)
-        return [jnp.zeros((*shape, x.shape[-1]), x.dtype) for x in _encode(repeat(step, 1, 1))]
+        return Ring(jnp.zeros((*shape, x.shape[-1]), x.dtype) for x in _encode(repeat(step, 1, 1)))
 
     def add(self, ring: Ring, rollout: Batch, clock: Clock) -> Ring:
-        row = clock.iteration % (len(ring[0]) // self.length) * self.length
-        return [
+        row = self.first_row(ring, clock)
+        return Ring(
             jax.lax.dynamic_update_slice_in_dim(stored, new, row, 0)
             for stored, new in zip(ring, _encode(rollout), strict=True)
-        ]
+        )
+
+    def first_row(self, ring: Ring, clock: Clock) -> Array:
+        """Where this iteration's rollout is written."""
+        return clock.iteration % (len(ring[0]) // self.length) * self.length
 
     def sample(self, key: Array, ring: Ring, rollout: Batch, clock: Clock) -> Batch:
         """[window, batch] steps, once this iteration's `rollout` has been added."""
@@ -83,13 +95,19 @@ class Replay:
         filled = jnp.minimum(clock.iteration + 1, slots) * self.length
         oldest = jnp.where(filled < rows, 0, (clock.iteration + 1) % slots * self.length)
         starts = jnp.maximum(filled - self.window + 1, 1)
-        # One draw of bits for both: `randint` would hash four times as much.
+        start, env = self.draw(key, starts, envs)
+        return self.windows(ring, oldest + start, env, like=rollout)
+
+    def draw(self, key: Array, starts: Array | int, envs: int) -> Array:
+        """[2, batch]: for each window, one of so many starts and one of so many envs."""
         bits = jax.random.bits(key, (2, -(-self.batch_size // device_count())), jnp.uint32)
-        start, env = (bits % jnp.stack([starts, envs])[:, None].astype(jnp.uint32)).astype(int)
-        row = (oldest + start + jnp.arange(self.window)[:, None]) % rows
-        # XLA would judge these gathers by the size of the whole ring.
-        stored = on_one_thread(take_rows(merge_axes(ring), row * envs + env))
-        return _decode(stored, like=rollout).replace(truncates_once=False)
+        return (bits % jnp.array([starts, envs], jnp.uint32)[:, None]).astype(int)
+
+    def windows(self, ring: Ring, row: Array, env: Array, like: Batch) -> Batch:
+        """[window, batch] steps from these rows and envs on, with the fields of a rollout."""
+        rows, envs = ring[0].shape[:2]
+        places = (row + jnp.arange(self.window)[:, None]) % rows * envs + env
+        return _decode(read(ring, places), like).replace(truncates_once=False)
 
     def warming_up(self, clock: Clock) -> Array:
         return clock.iteration < self._warmup_iterations(clock.budget)
@@ -99,7 +117,6 @@ class Replay:
         return needed <= 1 or clock.iteration + 1 >= needed
 
     def iterations_per_batch(self, num_envs: int) -> int:
-        """How many it takes to hold as many windows as a batch has."""
         return math.ceil((self.window - 1 + self.batch_size / num_envs) / self.length)
 
     def _rows(self, num_envs: int) -> int:
@@ -112,12 +129,17 @@ class Replay:
         return math.ceil(steps / budget.steps_per_iteration) if budget.first == 0 else 0
 
 
-def _encode(steps: Batch) -> Ring:
+@swappable
+def read(ring: Ring, places: Array) -> list[Array]:
+    return take_rows(merge_axes(list(ring)), places)
+
+
+def _encode(steps: Batch) -> list[Array]:
     arrays, _ = pack(steps, axes=2)
     return [jnp.packbits(x, -1) if _packs_to_bits(x) else x for x in arrays]
 
 
-def _decode(stored: Ring, like: Batch) -> Batch:
+def _decode(stored: list[Array], like: Batch) -> Batch:
     examples, unpack = pack(like, axes=2)
     return unpack(
         [

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from purerl.pytrees import Tree
+from purerl.base.pytrees import Tree
 
 _TORSO_PARTS = ("encoder", "cell", "mixer")
 
@@ -37,14 +37,24 @@ def as_vector(weights: Tree) -> tuple[jax.Array, Callable[[jax.Array], Tree]]:
     return vector, lambda vector: whole(unravel(vector))
 
 
+def with_frozen_constants(variables: Tree) -> Tree:
+    """One module's variables, with no gradient through any but its parameters."""
+    return {k: x if k == "params" else jax.lax.stop_gradient(x) for k, x in variables.items()}
+
+
 def _is_network(weights: Tree) -> bool:
-    """A network's weights are by part, and then by Flax's collection, such as "batch_stats"."""
-    head = weights.get("head") if isinstance(weights, dict) else None
-    return isinstance(head, dict) and "params" in head
+    """A module's weights are by Flax's collection, and an actor's or critic's first by part."""
+    return _is_module(weights) or (isinstance(weights, dict) and _is_module(weights.get("head")))
+
+
+def _is_module(weights: Tree) -> bool:
+    return isinstance(weights, dict) and "params" in weights
 
 
 def _constants(weights: Tree) -> Tree:
     def is_constant(path: Any, _: Any) -> bool:
+        if _is_module(weights):
+            return path[0].key != "params"
         return path[0].key in _TORSO_PARTS and path[1].key != "params"
 
     return _is_network(weights) and jax.tree.map_with_path(is_constant, weights)

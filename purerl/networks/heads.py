@@ -1,11 +1,16 @@
 """Heads turn features into an action distribution or into values."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from purerl.base.last_axis import total
+from purerl.base.pytrees import repeat
+from purerl.distributions import pick
+from purerl.errors import UsageError
 from purerl.networks.dense import Dense
 
 # A policy starts out nearly uniform, or nearly centred.
@@ -45,15 +50,58 @@ class MeanAndStd(nn.Module):
         return mean, jnp.exp(-1.5 + 3.5 * jnp.tanh(spread + 0.4))
 
 
-class Value(nn.Module):
+class Critic(nn.Module):
+    """A critic's head. It answers an `out`'s questions about values, from `out.critic_output`."""
+
+    is_critic = True
+    takes_action = False  # whether the action joins the features before the head
+    values_each_action = False
+
+    @nn.nowrap
+    def value(self, out: Any) -> Array:
+        return out.q(out.action)
+
+    @nn.nowrap
+    def each_q(self, out: Any, action: Array) -> Array:
+        """[critics, samples]"""
+        raise UsageError("this agent's critic values states, not actions: use `value`")
+
+    @nn.nowrap
+    def each_q_values(self, out: Any) -> Array:
+        """[critics, samples, actions]"""
+        raise UsageError("this agent's critic has no value for each action")
+
+
+class Value(Critic):
+    """The value of a state."""
+
     @nn.compact
     def __call__(self, features: Array) -> Array:
         return Dense(1, _VALUE_GAIN)(features)[:, 0]
 
+    @nn.nowrap
+    def value(self, out: Any) -> Array:
+        return out.critic_output()[0]
 
-class ActionValues(nn.Module):
+
+class ValueOfAction(Critic):
+    """The value of the action that has joined the features."""
+
+    takes_action = True
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        return Dense(1, _VALUE_GAIN)(features)[:, 0]
+
+    @nn.nowrap
+    def each_q(self, out: Any, action: Array) -> Array:
+        return out.critic_output(action)
+
+
+class ActionValues(Critic):
     """A value for each discrete action. Dueling: Q = V + A - mean(A) (Wang et al., 2016)."""
 
+    values_each_action = True
     actions: int
     dueling: bool = False
 
@@ -64,3 +112,18 @@ class ActionValues(nn.Module):
             return output
         value, advantage = output[:, :1], output[:, 1:]
         return value + advantage - advantage.mean(-1, keepdims=True)
+
+    @nn.nowrap
+    def each_q_values(self, out: Any) -> Array:
+        return out.critic_output()
+
+    @nn.nowrap
+    def each_q(self, out: Any, action: Array) -> Array:
+        values = self.each_q_values(out)
+        return pick(values, repeat(action, len(values)))
+
+    @nn.nowrap
+    def value(self, out: Any) -> Array:
+        if out.model.actor is None:
+            return out.q(out.action)
+        return total(out.policy.probs * out.q_values)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.base.pytrees import Tree, pytree, repeat
 from purerl.distributions import Distribution
-from purerl.pytrees import Tree, pytree, repeat
 from purerl.spaces import ActionSpace, Box, Discrete, MultiDiscrete, flat_action
 
 

@@ -1,16 +1,17 @@
 """The models of the built-in agents. Each function fits one to a task's action space."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.base.pytrees import Scalar
 from purerl.distributions import Distribution, Gaussian, SquashedGaussian, epsilon_greedy
 from purerl.errors import UsageError
 from purerl.networks import heads
-from purerl.networks.model import Model
+from purerl.networks.assembly import Model
 from purerl.networks.network import Architecture, Network
-from purerl.pytrees import Scalar
 from purerl.spaces import Box, Discrete, Task
 
 _FOR_ANY_ACTIONS = "ppo, ppo_kl, trpo, a2c, off_policy_a2c, qac, reinforce"
@@ -25,6 +26,8 @@ def actor_critic(
 ) -> Model:
     """A categorical or Gaussian actor, and a critic of states ("value") or actions ("q")."""
     space = task.actions
+    if shared_torso and architecture.has_own_critic:
+        raise UsageError("with shared_torso, critic_hidden_sizes and critic_torso cannot be set")
 
     def distribution(output: Any, mask: Array | None) -> Distribution:
         if isinstance(space, Box):
@@ -42,12 +45,19 @@ def actor_critic(
 
 
 def action_values(
-    architecture: Architecture, task: Task, epsilon: Scalar, dueling: bool = False
+    architecture: Architecture,
+    task: Task,
+    epsilon: Scalar,
+    dueling: bool = False,
+    head: Callable[[int, bool], heads.ActionValues] = heads.ActionValues,
 ) -> Model:
-    """A value for each discrete action, and the epsilon-greedy policy of those values."""
+    """A value for each discrete action, and the epsilon-greedy policy of those values.
+
+    `head` takes the number of actions and `dueling`.
+    """
     if not isinstance(task.actions, Discrete):
         raise _misfit(task, "one discrete action")
-    critic = architecture.network(heads.ActionValues(task.actions.n, dueling))
+    critic = architecture.network(head(task.actions.n, dueling))
     return Model(task, lambda q, mask: epsilon_greedy(q, epsilon, mask), critic=critic)
 
 
@@ -80,7 +90,7 @@ def soft_actor(architecture: Architecture, task: Task, critics: int = 2) -> Mode
 def _q_network(architecture: Architecture, task: Task) -> Network:
     if isinstance(task.actions, Discrete):
         return architecture.network(heads.ActionValues(task.actions.n))
-    return architecture.network(heads.Value(), takes_action=True)
+    return architecture.network(heads.ValueOfAction())
 
 
 def _misfit(task: Task, needed: str) -> UsageError:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from purerl.base.pytrees import Tree, merge_axes, repeat, select, split_axis, strongly_typed
 from purerl.errors import UsageError
+from purerl.networks.constants import with_frozen_constants
 from purerl.networks.purity import check_samples_apart, refusing_impure
 from purerl.networks.torsos import MLP, Activation, Recurrent, Torso, flatten
-from purerl.pytrees import Tree, merge_axes, repeat, select, split_axis, strongly_typed
 from purerl.spaces import Observations
 
 
@@ -96,11 +97,7 @@ class Network:
         return self.head.apply(params["head"], features)
 
     def _apply(self, module: nn.Module, variables: Tree, *inputs: Tree) -> Any:
-        variables = {
-            name: collection if name == "params" else jax.lax.stop_gradient(collection)
-            for name, collection in variables.items()
-        }
-        variables, inputs = _cast((variables, inputs), self.dtype)
+        variables, inputs = _cast((with_frozen_constants(variables), inputs), self.dtype)
         with refusing_impure(module):
             return _cast(module.apply(variables, *inputs), "float32")
 
@@ -120,21 +117,31 @@ class Architecture:
     torso: Torso | None
     layer_norm: bool
     compute_dtype: str
+    critic_hidden_sizes: tuple[int, ...] | None = None
+    critic_torso: Torso | None = None
 
     @property
     def recurrent(self) -> bool:
-        return isinstance(self.torso, Recurrent)
+        return isinstance(self.torso, Recurrent) or isinstance(self.critic_torso, Recurrent)
 
-    def network(self, head: nn.Module, takes_action: bool = False) -> Network:
-        if self.torso is None:
-            layers = self._mlp(self.hidden_sizes)
+    @property
+    def has_own_critic(self) -> bool:
+        return self.critic_hidden_sizes is not None or self.critic_torso is not None
+
+    def network(self, head: nn.Module) -> Network:
+        torso, sizes = self.torso, self.hidden_sizes
+        if getattr(head, "is_critic", False) and self.has_own_critic:
+            torso = self.critic_torso
+            sizes = sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
+        takes_action = getattr(head, "takes_action", False)
+        if torso is None:
             if takes_action:
-                return Network(self._mlp(()), head, mixer=layers, dtype=self.compute_dtype)
-            return Network(layers, head, dtype=self.compute_dtype)
-        mixer = self._mlp(self.hidden_sizes[-1:]) if takes_action else None
-        if isinstance(self.torso, Recurrent):
-            return Network(self.torso.encoder, head, self.torso.cell, mixer, self.compute_dtype)
-        return Network(self.torso, head, None, mixer, self.compute_dtype)
+                return Network(self._mlp(()), head, None, self._mlp(sizes), self.compute_dtype)
+            return Network(self._mlp(sizes), head, dtype=self.compute_dtype)
+        mixer = self._mlp(sizes[-1:]) if takes_action else None
+        if isinstance(torso, Recurrent):
+            return Network(torso.encoder, head, torso.cell, mixer, self.compute_dtype)
+        return Network(torso, head, None, mixer, self.compute_dtype)
 
     def _mlp(self, sizes: tuple[int, ...]) -> MLP:
         return MLP(sizes, self.activation, self.layer_norm)

@@ -1,4 +1,4 @@
-"""Flax NNX modules as torsos."""
+"""Flax NNX modules as torsos and added networks."""
 
 import inspect
 from collections.abc import Callable
@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from purerl.compiling import depends
+from purerl.base.jaxprs import depends
+from purerl.base.pytrees import Tree, by_path, path_name
 from purerl.errors import UsageError
 from purerl.networks.purity import CHANGES, DRAWS
-from purerl.pytrees import Tree, by_path, path_name
 
 
 def from_nnx(constructor: Callable[..., Any]) -> nn.Module:
-    """A torso from a function that takes `rngs` and builds an NNX module.
+    """A torso or an added network, from a function that takes `rngs` and builds an NNX module.
 
     It takes the constructor and not a module, so that each seed gets weights of its own:
     `from_nnx(lambda rngs: nnx.Linear(4, 64, rngs=rngs))`.
@@ -32,7 +32,7 @@ class _FromNNX(nn.Module):
     constructor: Callable[..., Any]
 
     @nn.compact
-    def __call__(self, x: Tree) -> Array:
+    def __call__(self, *args: Tree, **kwargs: Tree) -> Any:
         from flax import nnx
 
         def build(key: Array | int) -> Any:
@@ -62,7 +62,7 @@ class _FromNNX(nn.Module):
 
         module = nnx.merge(graph, weights, streams, rest)
         before = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
-        output = module(x)
+        output = module(*args, **kwargs)
         after = by_path(nnx.state(module, nnx.Not(nnx.Intermediate)))
         # NNX's own transforms write equal values back, so only a trial can tell a change.
         for name in (name for name in before if after.get(name) is not before[name]):

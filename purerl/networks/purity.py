@@ -9,35 +9,36 @@ import jax
 import numpy as np
 from flax import linen as nn
 
+from purerl.base.pytrees import Tree, by_path, is_traced
 from purerl.errors import UsageError
 from purerl.own_code import cached
-from purerl.pytrees import Tree, by_path, is_traced
 
 DRAWS, CHANGES = "draws random numbers", "changes its own variables"
 """Causes of a refusal. A module can also sow one among its intermediates, with whether it holds."""
 _UNDECIDED_MODE = ('"use_running_average" must be passed', '"deterministic" must be passed')
 
 
-def impure(name: str, cause: str) -> UsageError:
+def impure(name: str, cause: str, kind: str = "torso") -> UsageError:
+    given = "the observation" if kind == "torso" else "its inputs"
     return UsageError(
-        f"the torso {name} {cause}, and its output must depend on the observation alone; "
+        f"the {kind} {name} {cause}, and its output must depend on {given} alone; "
         "in place of BatchNorm use LayerNorm, and leave out Dropout"
     )
 
 
 @contextlib.contextmanager
-def refusing_impure(module: nn.Module) -> Iterator[None]:
+def refusing_impure(module: nn.Module, kind: str = "torso") -> Iterator[None]:
     """Flax's errors about state and randomness, as ours."""
     name = type(module).__name__
     try:
         yield
     except flax.errors.InvalidRngError as error:
-        raise impure(name, DRAWS) from error
+        raise impure(name, DRAWS, kind) from error
     except flax.errors.ModifyScopeVariableError as error:
-        raise impure(name, CHANGES) from error
+        raise impure(name, CHANGES, kind) from error
     except ValueError as error:
         if any(text in str(error) for text in _UNDECIDED_MODE):
-            raise impure(name, "has a layer with a training mode") from error
+            raise impure(name, "has a layer with a training mode", kind) from error
         raise
 
 

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from purerl.base.pytrees import Tree
 from purerl.errors import UsageError, resolve
 from purerl.networks.dense import Dense
-from purerl.pytrees import Tree
 from purerl.spaces import check_channels
 
 Activation = str | Callable[[Array], Array]

@@ -13,10 +13,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
+from purerl.base.pytrees import Tree
 from purerl.own_code.arrays import LARGE, SHARE_SPENT_READING
 from purerl.own_code.functions import digest
 from purerl.own_code.reach import CALLS_THE_HOST, reach
-from purerl.pytrees import Tree
 
 P = ParamSpec("P")
 T = TypeVar("T")

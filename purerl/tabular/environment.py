@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import pytree
+from purerl.base.rules import Count
 from purerl.envs.gymnax_import import environment, spaces
-from purerl.errors import UsageError
-from purerl.pytrees import pytree
 from purerl.tabular.mdp import MDP
 
 
@@ -31,13 +30,8 @@ class TabularEnv(environment.Environment):
     """Observations and actions are integers. The MDP's gamma plays no part: agents bring theirs."""
 
     def __init__(self, mdp: MDP, max_steps_in_episode: int) -> None:
-        if not isinstance(max_steps_in_episode, int | np.integer) or max_steps_in_episode < 1:
-            raise UsageError(
-                "max_steps_in_episode must be a whole number of at least 1, "
-                f"not {max_steps_in_episode!r}"
-            )
         self.mdp = mdp
-        self._max_steps_in_episode = int(max_steps_in_episode)
+        self._max_steps_in_episode = Count()("max_steps_in_episode", max_steps_in_episode)
 
     @property
     def default_params(self) -> TabularParams:

@@ -8,21 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Agent
-from purerl.agents.rules import Count, Flag
+from purerl.base.pytrees import merge_axes
+from purerl.base.rules import Count, Flag
 from purerl.envs import Env, make_env
 from purerl.errors import UsageError, brief, resolve
-from purerl.loop import init
-from purerl.loop.examples import context_at, fresh_batch
-from purerl.loop.normalizers import unchanged
-from purerl.loop.state import as_key
-from purerl.networks.heads import ActionValues
-from purerl.networks.model import Outputs
+from purerl.networks.outputs import Outputs
 from purerl.own_code import up_to_date
-from purerl.pytrees import merge_axes
 from purerl.tabular.exact import action_values, policy_gradient, state_values
 from purerl.tabular.mdp import MDP, Table
 from purerl.tabular.tables import as_env, as_table, as_weights, with_tables
 from purerl.tabular.visits import batch_visits
+from purerl.training import init
+from purerl.training.examples import fresh_batch
+from purerl.training.normalizers import unchanged
+from purerl.training.state import as_key, parts_at
 
 # Tables for networks, and nothing that rescales a gradient or alters the policy that acts.
 _PLAIN_SETTINGS = {
@@ -112,8 +111,8 @@ def bias_and_variance(
         agent = agent.with_losses(entropy=None)
 
     task = make_env(as_env(mdp, max_steps_in_episode)).task
-    network = agent.model(task, unchanged).critic
-    of_actions = network is not None and isinstance(network.head, ActionValues)
+    network = agent.algorithm.fitted_model(task, unchanged).critic
+    of_actions = network is not None and network.head.values_each_action
     # Solved outside the compiled program, where values that do not exist can raise.
     values = (action_values if of_actions else state_values)(mdp, jax.nn.softmax(logits))
     critic_shape, exact = (mdp.num_observations, *values.shape[1:]), False
@@ -143,7 +142,7 @@ def _compare(
     agent = agent.replace(gamma=mdp.gamma)
     env = make_env(as_env(mdp, limit))  # made in here, so that MDPs of one size share a program
     state = with_tables(init(key, agent, env, 1), agent, env, actor=tables["actor"])
-    context, parts = context_at(0, state, agent, env), agent.algorithm
+    parts, context = parts_at(0, state, agent, env)
     out = Outputs(context.model, state.params, jnp.arange(mdp.num_observations))
     behavior = parts.exploration.behavior(out, context.clock).probs  # type: ignore[union-attr]
     visits = batch_visits(mdp, behavior, parts.experience, state, limit)
@@ -158,7 +157,7 @@ def _compare(
     counts = (share.T + 1e-12 * ~mdp.terminal).T
     best = by_observation(counts * values) / by_observation(counts).clip(1e-30)
     tables = {**tables, "critic": jnp.where(exact_critic, best, tables["critic"])}
-    tables = {group: tables[group] for group in state.params}
+    tables = {group: tables[group] for group in context.model.without_added(state.params)}
 
     at_once = min(samples, max(_STEPS_AT_ONCE // state.budget.steps_per_iteration, 1))
     keys = jax.random.split(key, (-(-samples // at_once), at_once))
@@ -180,7 +179,7 @@ def _sample(
     """The direction in which one batch moves each table, and the batch's number of steps."""
     init_key, batch_key = jax.random.split(key)
     state = with_tables(init(init_key, agent, env, 1), agent, env, **tables)
-    batch, context = fresh_batch(batch_key, state, agent, env), context_at(0, state, agent, env)
+    batch, (_, context) = fresh_batch(batch_key, state, agent, env), parts_at(0, state, agent, env)
 
     def gain(table: Array, group: str) -> Array:
         weights = as_weights(group, table, like=state.params[group])

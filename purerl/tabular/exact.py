@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purerl.base.pytrees import Tree, is_traced
 from purerl.errors import UsageError
-from purerl.pytrees import Tree, is_traced
 from purerl.tabular.mdp import MDP, Table, check_probabilities, check_shape, uniform_policy
 
 # Accelerators round the factors of a product to fewer bits unless told otherwise.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from purerl.errors import UsageError
+from purerl.base.rules import Count
 from purerl.tabular.mdp import MDP, make_mdp
 
 
@@ -29,8 +29,7 @@ def random_walk(length: int = 5, gamma: float = 1.0) -> MDP:
     Episodes start in the middle. The uniform policy over left (0) and right (1) is the walk of
     Sutton and Barto (2018), example 6.2.
     """
-    if not isinstance(length, int | np.integer) or length < 1:
-        raise UsageError(f"length must be a whole number of at least 1, not {length!r}")
+    length = Count()("length", length)
     last = length + 1
     states, one_hot = np.arange(last + 1), np.eye(last + 1)
     next_state = np.clip(states[:, None] + [-1, 1], 0, last)

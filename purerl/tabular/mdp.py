@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import is_traced, pytree, static
 from purerl.errors import UsageError
-from purerl.pytrees import is_traced, pytree, static
 
 Table = Any
 """An array or nested lists of numbers."""

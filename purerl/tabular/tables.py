@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from purerl.agents import Agent
+from purerl.base.pytrees import Tree, is_traced
 from purerl.envs import EnvLike, make_env
 from purerl.errors import UsageError
-from purerl.loop import State
-from purerl.loop.examples import context_at
-from purerl.pytrees import Tree, is_traced
 from purerl.tabular.mdp import MDP, Table, check_shape
+from purerl.training import State
+from purerl.training.starting import with_weights
 
 if TYPE_CHECKING:
     from purerl.tabular.environment import TabularEnv
@@ -40,8 +40,7 @@ def with_tables(state: State, agent: Agent, env: EnvLike, **tables: Table) -> St
         if group not in params:
             raise UsageError(f"{agent.name} has no {group} of its own to give a table to")
         params[group] = as_weights(group, table, like=params[group])
-    context = context_at(0, state, agent, make_env(env))
-    return state.replace(learning=agent.algorithm.learner.init(params, context))
+    return with_weights(state, params, agent, make_env(env))
 
 
 def as_weights(name: str, table: Table, like: Tree) -> Tree:

@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.experience import Episodes, Experience, Fresh
-from purerl.loop import State
+from purerl.errors import UsageError
+from purerl.experience import Episodes, Experience, Fresh, Replay
 from purerl.tabular.exact import state_moves
 from purerl.tabular.mdp import MDP
+from purerl.training import State
 
 
 def batch_visits(
@@ -29,7 +30,8 @@ def _uses(experience: Experience, state: State) -> np.ndarray:
     """For each step since the start, a number in proportion to its chance to be in the batch."""
     if isinstance(experience, Fresh):
         return np.ones(experience.length)
-    assert not isinstance(experience, Episodes)
+    if not isinstance(experience, Replay):
+        raise UsageError("exact visits are known for Fresh, Episodes and Replay, and for no other")
     rows, envs = state.experience[0].shape[:2]
     taken = experience.iterations_per_batch(envs) * experience.length
     kept = min(taken, rows)

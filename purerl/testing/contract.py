@@ -12,18 +12,18 @@ import numpy as np
 from jax import Array
 
 from purerl.agents import Agent
+from purerl.base.pytrees import Tree, repeat, select, size_in_bytes
 from purerl.envs import Env, EnvLike
 from purerl.errors import resolve
-from purerl.experience import Episodes
-from purerl.loop import State
-from purerl.loop.examples import context_at
-from purerl.loop.iteration import gather
-from purerl.networks.model import Outputs
+from purerl.experience import Batch, Episodes
+from purerl.networks.outputs import Outputs
 from purerl.own_code import edition
-from purerl.pytrees import Tree, repeat, select, size_in_bytes
 from purerl.spaces import Box
 from purerl.testing.probe import EPISODE_STEPS, altered
 from purerl.testing.subject import Subject, distance
+from purerl.training import State
+from purerl.training.collecting import roll_out
+from purerl.training.state import parts_at
 
 
 class BrokenPromise(AssertionError):
@@ -100,8 +100,7 @@ def _bootstraps(key: Array, state: State, agent: Agent, env: Env) -> tuple[Array
 
     A bootstrap is the part of a target that depends on `next_obs`, gamma and the weights at once.
     """
-    context = context_at(0, state, agent, env)
-    steps = repeat(gather(key, state, agent, env, context)[1].first, 3)
+    steps = repeat(_rollout(key, state, agent, env).first, 3)
     yes = jnp.ones_like(steps.terminated)
 
     def targets(terminates: Array, alters: Array, discounts: Array, shrinks: Array) -> Array:
@@ -115,8 +114,11 @@ def _bootstraps(key: Array, state: State, agent: Agent, env: Env) -> tuple[Array
             truncates_once=False,
         )
         other = agent.replace(gamma=jnp.where(discounts, 0.3, 0.9))
-        learning, now = jax.tree.map(shrunk, state.learning), context_at(0, state, other, env)
-        batch = other.algorithm.learner.prepare(key, learning, window, now)
+        learning, (parts, now) = (
+            jax.tree.map(shrunk, state.learning),
+            parts_at(0, state, other, env),
+        )
+        batch = parts.learner.prepare(key, learning, window, now)
         target = batch.advantage if batch.target is None else batch.target
         if target is None:  # the loss terms work it out
             return jnp.stack([now.loss(learning.params, batch, x)[0] for x in learning.params])
@@ -133,8 +135,8 @@ def _bootstraps(key: Array, state: State, agent: Agent, env: Env) -> tuple[Array
 @jax.jit
 def _leaks(key: Array, state: State, agent: Agent, env: Env) -> Array:
     """For each kind of ending, whether a change to what follows it changes a target before it."""
-    context = context_at(0, state, agent, env)
-    rollout = gather(key, state, agent, env, context)[1]
+    parts, context = parts_at(0, state, agent, env)
+    rollout = _rollout(key, state, agent, env)
     # Three steps of each env, of which the first is an episode's last.
     steps = repeat(rollout.first, 3).replace(truncates_once=False)
     later = jnp.broadcast_to(jnp.arange(3)[:, None] > 0, steps.reward.shape)
@@ -145,7 +147,7 @@ def _leaks(key: Array, state: State, agent: Agent, env: Env) -> Array:
             reward=same.reward + 10, obs=altered(same.obs), next_obs=altered(same.next_obs)
         )
         window = select(later & changed, other, same)
-        batch = agent.algorithm.learner.prepare(key, state.learning, window, context)
+        batch = parts.learner.prepare(key, state.learning, window, context)
         target = batch.advantage if batch.target is None else batch.target
         return jnp.zeros(1) if target is None else jnp.where(batch.ended, target, 0.0)
 
@@ -154,12 +156,15 @@ def _leaks(key: Array, state: State, agent: Agent, env: Env) -> Array:
     return ~jnp.isclose(targets[::2], targets[1::2], 1e-4, 1e-5).all(-1)
 
 
+def _rollout(key: Array, state: State, agent: Agent, env: Env) -> Batch:
+    parts, context = parts_at(0, state, agent, env)
+    return roll_out(key, state, parts, env, context)[1]
+
+
 def honest_budget(subject: Subject) -> None:
     """`steps` is rounded up to one whole iteration and no further."""
     run, (key, agent, env) = subject.solo, subject.trial()
-    rollout = jax.eval_shape(
-        lambda state: gather(key, state, agent, env, context_at(0, state, agent, env))[1], run.state
-    )
+    rollout = jax.eval_shape(_rollout, key, run.state, agent, env)
     taken = run.iterations * rollout.reward.size
     _require(
         run.steps == taken and 0 <= taken - subject.steps < rollout.reward.size,
@@ -245,7 +250,7 @@ def whole_policy(subject: Subject) -> None:
 
 @jax.jit
 def _greedy_in_training(state: State, agent: Agent, env: Env) -> Tree:
-    model = context_at(0, state, agent, env).model
+    model = agent.algorithm.fitted_model(env.task, state.normalize)
     out = Outputs(model, state.params, state.episodes.obs, state.episodes.memory)
     return jax.vmap(env.task.actions.to_env)(out.policy.mode())
 

@@ -1,6 +1,7 @@
 """Any environment, with endings and rewards that a check can set without compiling again."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import Tree, as_real, select
 from purerl.envs import Env, Outcome
-from purerl.pytrees import Tree, as_real, select
 
 EPISODE_STEPS = 5
 
@@ -26,8 +27,8 @@ def probed(env: Env, **controls: Any) -> Env:
     """`env` with its spaces and dynamics, cut into episodes of `EPISODE_STEPS` steps."""
     task = dataclasses.replace(env.task, max_steps=EPISODE_STEPS)
     params = (env, jax.tree.map(as_real, Controls(**controls)))
-    simulator: Any = _Probe(env.name)  # it is only stepped, never changed or wrapped
-    return Env(params, task, simulator, time_limit_terminates=False)
+    simulator: Any = _Probe(env.name)  # it is never wrapped
+    return Env(params, task, simulator, False, report=env.report, varying=env.varying)
 
 
 def altered(obs: Tree) -> Tree:
@@ -39,6 +40,9 @@ def altered(obs: Tree) -> Tree:
 class _Probe:
     name: str
     truncates_only_at_limit: ClassVar[bool] = True
+
+    def with_fields(self, env: Env, fields: Mapping[str, Any]) -> Env:
+        return env.replace(params=(env.params[0].with_fields(fields), env.params[1]))
 
     def reset(self, key: Array, params: tuple[Env, Controls]) -> tuple[Tree, Tree]:
         obs, state = params[0].reset(key)
@@ -60,4 +64,5 @@ class _Probe:
             final_obs=select(
                 ended & (controls.alters_final_obs > 0), altered(inner.obs), inner.obs
             ),
+            info=inner.info,
         )

@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array
 
 from purerl.agents import Agent
+from purerl.base.pytrees import Tree
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError, brief
 from purerl.experience import Replay
-from purerl.loop import Run, State, advance, init, train
-from purerl.loop.normalizers import unchanged
-from purerl.loop.state import plan
-from purerl.pytrees import Tree
-from purerl.testing.envs import Cue
 from purerl.testing.probe import EPISODE_STEPS, probed
+from purerl.testing.tiny_tasks import Cue
+from purerl.training import Run, State, advance, init, train
+from purerl.training.normalizers import unchanged
+from purerl.training.state import plan
 
 BATCH = 3
 SOLO_LOG_POINTS = 2
@@ -124,7 +124,7 @@ def distance(a: Tree, b: Tree) -> float:
 
 def _fitting_env(agent: Agent) -> Env:
     try:
-        agent.model(make_env(_DISCRETE).task, unchanged)
+        agent.algorithm.fitted_model(make_env(_DISCRETE).task, unchanged)
     except UsageError:
         return make_env(_CONTINUOUS)
     return make_env(_DISCRETE)

@@ -1,27 +1,30 @@
 """What an update works on and with, and the gradient step that all updates are made of."""
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.backends import mean_over_devices
-from purerl.compiling import depends
+from purerl.base.devices import mean_over_devices
+from purerl.base.metrics import sample_mean
+from purerl.base.pytrees import Replaceable, Scalar, Tree, pytree
 from purerl.errors import UsageError
 from purerl.experience import Batch, Clock
-from purerl.metrics import sample_mean
+from purerl.networks.assembly import Model
 from purerl.networks.constants import real_part
-from purerl.networks.model import Model, Outputs
-from purerl.pytrees import Replaceable, Scalar, Tree, pytree
+from purerl.networks.outputs import Outputs
 from purerl.updates.optimizer import Optimizer
-from purerl.updates.terms import Term
+from purerl.updates.routing import checked_groups, named_groups
+from purerl.updates.weighted import Term
+
+WATCHED = "watched/"
 
 
 @pytree
-class Learning(Replaceable):
-    """What updates change. The first two are dicts by group of weights."""
+class LearnerState(Replaceable):
+    """What updates change: each network's weights and the state of its optimiser, by name."""
 
     params: dict[str, Tree]
     optimizer: dict[str, Tree]
@@ -29,7 +32,7 @@ class Learning(Replaceable):
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(Replaceable):
     """An agent's parts, fitted to one task at one moment of training."""
 
     model: Model
@@ -39,14 +42,27 @@ class Context:
     losses: Mapping[str, Term]
     diagnostics: Mapping[str, Term]
     advantage: Term | None
-    own_terms: Container[str] = ()  # the user's, which may be on weights that they do not read
+    rewards: Mapping[str, Term] = field(default_factory=dict)
+    metrics: Mapping[str, Term] = field(default_factory=dict)
+    own_terms: Container[str] = ()  # the losses that are the user's
+    key: Array | None = None  # for a learner's `init`, and None after it
+    _trained_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def start(self, params: dict[str, Tree], extra: Tree = ()) -> Learning:
+    @property
+    def added_groups(self) -> list[str]:
+        """The added networks that some loss term is on. The others stay as they start."""
+        trained = {group for term in self.losses.values() for group in term.groups}
+        return sorted(trained & self.model.added.keys())
+
+    def start(self, params: dict[str, Tree], extra: Tree = ()) -> LearnerState:
         """The state before the first update."""
+        frozen = self.model.added.keys() - set(self.added_groups)
         optimizers = {
-            group: self.optimizer(group).init(real_part(x)[0]) for group, x in params.items()
+            group: self.optimizer(group).init(real_part(weights)[0])
+            for group, weights in params.items()
+            if group not in frozen
         }
-        return Learning(params, optimizers, extra)
+        return LearnerState(params, optimizers, extra)
 
     def outputs(self, params: dict[str, Tree], batch: Batch) -> Outputs:
         """The networks on a flat batch."""
@@ -64,49 +80,53 @@ class Context:
     ) -> tuple[Array, dict[str, Array]]:
         """The weighted sum of a group's terms, and the mean of each term and diagnostic."""
         out, batch = self.term_inputs(params, batch)
-        terms = {f"loss/{name}": term for name, term in self.losses.items()}
-        groups = {name: _group_of(term, params) for name, term in self.diagnostics.items()}
-        groups |= {f"loss/{name}": self._trained_by(name, params, batch) for name in self.losses}
-        values = {
-            name: _per_sample(name.removeprefix("loss/"), term, out, batch)
-            for name, term in sorted({**terms, **self.diagnostics}.items())
-            if groups[name] == group
-        }
-        if not values:
-            return jnp.zeros(()), {}
-        weighted = [term.weight * values[name] for name, term in terms.items() if name in values]
-        total = sample_mean(sum(weighted, jnp.zeros_like(batch.reward)), batch.weight)
-        # Stacked, so that all the means take one kernel.
-        means = sample_mean(jnp.stack(list(values.values())), batch.weight)
-        return total, dict(zip(values, means, strict=True))
+        total, values = jnp.zeros_like(batch.reward), {}
+        for name, term in self.losses.items():
+            if group in self._groups_of(name, params, batch):
+                values[f"loss/{name}"] = per_sample("loss term", name, term, out, batch)
+                total += term.weight * values[f"loss/{name}"]
+        for name, term in self.diagnostics.items():
+            if group in named_groups(term, params, self.model):
+                values[name] = per_sample("diagnostic", name, term, out, batch)
+        means = _means(values, batch)
+        if group == self.model.main_group:
+            means |= self.watch(params, batch)
+        return sample_mean(total, batch.weight), means
 
-    def _trained_by(self, name: str, params: dict[str, Tree], batch: Batch) -> str:
-        """The group that a term is `on`. Without one, that is the actor if it reads the actor."""
+    def watch(self, params: dict[str, Tree], batch: Batch) -> dict[str, Array]:
+        """The mean of each of the user's metrics, under a name that starts with `WATCHED`."""
+        if not self.metrics:
+            return {}
+        out, batch = self.term_inputs(*jax.lax.stop_gradient((params, batch)))
+        terms = self.metrics.items()
+        values = {WATCHED + k: x.weight * per_sample("metric", k, x, out, batch) for k, x in terms}
+        return _means(values, batch)
+
+    def with_added_rewards(
+        self, params: dict[str, Tree], steps: Batch
+    ) -> tuple[Batch, dict[str, Array]]:
+        """[time, env] steps with each reward term added, and each term's mean."""
+        if not self.rewards:
+            return steps, {}
+        out, batch = self.term_inputs(params, steps.as_samples())
+        reward, values = batch.reward, {}
+        for name, term in self.rewards.items():
+            values[f"reward/{name}"] = per_sample("reward term", name, term, out, batch)
+            reward += term.weight * values[f"reward/{name}"]
+        return steps.replace(reward=reward.reshape(steps.reward.shape)), _means(values, batch)
+
+    def _groups_of(self, name: str, params: dict[str, Tree], batch: Batch) -> tuple[str, ...]:
         term = self.losses[name]
-        group = _group_of(term, params)
-        if len(params) == 1 or name not in self.own_terms:
-            return group
+        if name not in self.own_terms:
+            return named_groups(term, params, self.model)
 
-        def reaches(group: str) -> bool:
-            weights, whole = real_part(params[group])
+        def values(params: dict[str, Tree]) -> Array:
+            return per_sample("loss term", name, term, self.outputs(params, batch), batch)
 
-            def values(weights: Tree) -> Array:
-                out = self.outputs({**params, group: whole(weights)}, batch)
-                return _per_sample(name, term, out, batch)
-
-            slope = jax.ShapeDtypeStruct(batch.reward.shape, jnp.float32)
-            return any(jax.tree.leaves(depends(lambda x: jax.vjp(values, weights)[1](x), slope)))
-
-        if reaches(group) or not (
-            reached := [x for x in sorted(params) if x != group and reaches(x)]
-        ):
-            return group  # a term of the batch alone is only logged
-        if term.on is None and len(reached) == 1:
-            return reached[0]
-        raise UsageError(
-            f"the loss term {name!r} is on the {group}, and would train nothing, as it reads only "
-            f'the {" and the ".join(reached)}; give it as rl.term(..., on="{reached[0]}")'
-        )
+        if name not in self._trained_by:
+            samples = len(batch.reward)
+            self._trained_by[name] = checked_groups(name, term, params, self.model, values, samples)
+        return self._trained_by[name]
 
     def term_inputs(self, params: dict[str, Tree], batch: Batch) -> tuple[Outputs, Batch]:
         """The `out` and `batch` that loss terms get."""
@@ -115,8 +135,8 @@ class Context:
         return self.outputs(params, batch), batch
 
     def gradient_step(
-        self, learning: Learning, batch: Batch, group: str, rate_share: Scalar = 1.0
-    ) -> tuple[Learning, dict[str, Array]]:
+        self, learning: LearnerState, batch: Batch, group: str, rate_share: Scalar = 1.0
+    ) -> tuple[LearnerState, dict[str, Array]]:
         """One step of a group's optimiser on that group's loss terms."""
 
         def loss(weights: Tree) -> tuple[Array, dict[str, Array]]:
@@ -140,22 +160,26 @@ class Context:
         return learning, {**metrics, f"grad_norm/{group}": norm}
 
 
-def _group_of(term: Term, params: dict[str, Tree]) -> str:
-    """With one network for both jobs, actor and critic terms train the same weights."""
-    return term.on if term.on in params else min(params)  # type: ignore[return-value]
-
-
-def _per_sample(name: str, term: Term, out: Outputs, batch: Batch) -> Array:
+def per_sample(kind: str, name: str, term: Term, out: Outputs, batch: Batch) -> Array:
     try:
         value, samples = term(out, batch), len(batch.reward)
     except Exception as error:
         unset = ", ".join(field for field, x in vars(batch).items() if x is None)
-        error.add_note(f"In the loss term {name!r}. This agent's batch has no {unset}.")
+        error.add_note(
+            f"In the {kind} {name!r}. This agent's batch has no {unset}. "
+            f"Its info has {', '.join(map(str, batch.info)) or 'nothing'}."
+        )
         raise
     shape = getattr(value, "shape", None)
     if shape != (samples,):
         got = f"shape {shape}" if shape is not None else type(value).__name__
         raise UsageError(
-            f"loss term {name!r} must give one value per sample, shape {(samples,)}, got {got}"
+            f"{kind} {name!r} must give one value per sample, shape {(samples,)}, got {got}"
         )
     return value.astype(jnp.float32)
+
+
+def _means(values: dict[str, Array], batch: Batch) -> dict[str, Array]:
+    names = sorted(values)
+    rows = jnp.array([values[name] for name in names]).reshape(-1, len(batch.reward))
+    return dict(zip(names, sample_mean(rows, batch.weight), strict=True))

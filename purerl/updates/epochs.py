@@ -1,20 +1,18 @@
 """Passes over a batch in shuffled minibatches."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.backends import mean_over_devices
+from purerl.base.devices import mean_over_devices
+from purerl.base.metrics import Means, Metrics, fold, when
+from purerl.base.pytrees import Scalar, row_reader
 from purerl.errors import UsageError
 from purerl.experience import Batch
-from purerl.metrics import Metrics, as_means, fold, when
-from purerl.networks.constants import as_vector
-from purerl.pytrees import Scalar, Tree, pack, take_rows
-from purerl.updates.context import Context, Learning
+from purerl.updates.context import Context, LearnerState
+from purerl.updates.shuffling import permutations
 
 
 @dataclass(frozen=True)
@@ -51,47 +49,27 @@ class Epochs:
     def __call__(
         self,
         key: Array,
-        learning: Learning,
+        learning: LearnerState,
         batch: Batch,
         context: Context,
         groups: Sequence[str] | None = None,
-    ) -> tuple[Learning, Metrics]:
-        # Carried as vectors, the weights need no kernels to be cut up after each step.
-        vectors, unravels = _raveled(learning.params)
-        packed, unpack = pack(batch, axes=1)
+    ) -> tuple[LearnerState, Metrics]:
+        """Steps each of the `groups` of weights: by default, all that have an optimiser."""
+        if self.minibatches == 1:
+            rows, minibatch_at = jnp.arange(self.epochs), lambda _: batch
+        else:
+            rows, minibatch_at = self._indices(key, batch), row_reader(batch)
 
-        def as_trees(learning: Learning) -> Learning:
-            return learning.replace(params={k: unravels[k](x) for k, x in learning.params.items()})
-
-        def step(learning: Learning, rows: Array) -> tuple[Learning, Metrics]:
-            minibatch = batch if self.minibatches == 1 else unpack(take_rows(packed, rows))
-            learning, metrics = as_trees(learning), {}
-            for group in groups or sorted(learning.params):
+        def step(learning: LearnerState, rows: Array) -> tuple[LearnerState, Metrics]:
+            minibatch, metrics = minibatch_at(rows), {}
+            for group in groups or sorted(learning.optimizer):
                 learning, group_metrics = context.gradient_step(learning, minibatch, group)
                 metrics.update(group_metrics)
-            return learning.replace(params=_raveled(learning.params)[0]), metrics
+            return learning, metrics
 
-        rows = jnp.arange(self.epochs) if self.minibatches == 1 else self._indices(key, batch)
-        learning, metrics = self._fold(step, learning.replace(params=vectors), rows)
-        return as_trees(learning), metrics
-
-    def _fold(
-        self, step: Callable[..., tuple[Learning, Metrics]], learning: Learning, rows: Array
-    ) -> tuple[Learning, Metrics]:
-        target_kl = self.target_kl
-        if target_kl is None:
+        if self.target_kl is None:
             return fold(step, learning, rows)
-
-        def guarded(
-            carry: tuple[Learning, Array], rows: Array
-        ) -> tuple[tuple[Learning, Array], Metrics]:
-            learning, going = carry
-            learning, metrics = when(going, lambda learning: step(learning, rows), learning)
-            within = mean_over_devices(as_means(metrics)["kl"].total) <= target_kl
-            return (learning, going & within), {**metrics, "minibatch_fraction": going}
-
-        (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), rows)
-        return learning, metrics
+        return _fold_within(self.target_kl, step, learning, rows)
 
     def _indices(self, key: Array, batch: Batch) -> Array:
         """[epochs x minibatches, samples]. Sequences stay whole."""
@@ -111,38 +89,25 @@ class FastCritic:
     critic: Epochs
 
     def __call__(
-        self, key: Array, learning: Learning, batch: Batch, context: Context
-    ) -> tuple[Learning, Metrics]:
+        self, key: Array, learning: LearnerState, batch: Batch, context: Context
+    ) -> tuple[LearnerState, Metrics]:
         learning, actor_metrics = context.gradient_step(learning, batch, "actor")
-        learning, critic_metrics = self.critic(key, learning, batch, context, ["critic"])
+        others = ["critic", *context.added_groups]
+        learning, critic_metrics = self.critic(key, learning, batch, context, others)
         return learning, {**actor_metrics, **critic_metrics}
 
 
-def _raveled(params: dict[str, Tree]) -> tuple[dict[str, Array], dict[str, Callable[..., Tree]]]:
-    pairs = {group: as_vector(weights) for group, weights in params.items()}
-    return {k: pair[0] for k, pair in pairs.items()}, {k: pair[1] for k, pair in pairs.items()}
+def _fold_within(
+    target_kl: Scalar, step: Callable[..., tuple[LearnerState, Metrics]], learning: LearnerState, rows: Array
+) -> tuple[LearnerState, Metrics]:
+    def guarded(
+        carry: tuple[LearnerState, Array], rows: Array
+    ) -> tuple[tuple[LearnerState, Array], Metrics]:
+        learning, going = carry
+        learning, metrics = when(going, lambda learning: step(learning, rows), learning)
+        within = mean_over_devices(Means.of(metrics).parts()["kl"].total) <= target_kl
+        return (learning, going & within), {**metrics, "minibatch_fraction": going}
 
+    (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), rows)
+    return learning, metrics
 
-def permutations(key: Array, count: int, size: int) -> Array:
-    """`count` random orders of range(size), without the cost of sorting.
-
-    A Feistel network on a grid of rows x columns = size: each round shifts every row, or every
-    column, by a keyed amount. That is a bijection at any size, with no loop of unknown length.
-    A prime size is only rotated, but that splits into no minibatches of more than one sample.
-    """
-    rows = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
-    columns = size // rows
-    rounds = 3 if rows**2 >= columns else 12  # a thin grid mixes slowly
-    keys = jax.random.bits(key, (2 * rounds, count, 1), jnp.uint32)
-    row, column = jnp.divmod(jnp.arange(size, dtype=jnp.uint32), columns)
-    for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
-        column = (column + _hash(row ^ column_key) % columns) % columns
-        row = (row + _hash(column ^ row_key) % rows) % rows
-    return (row * columns + column).astype(jnp.int32)
-
-
-def _hash(x: Array) -> Array:
-    """MurmurHash3's 32-bit finaliser."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)

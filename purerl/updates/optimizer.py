@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purerl.cpu_hints import after
+from purerl.base.pytrees import Replaceable, Scalar, Tree
 from purerl.errors import UsageError, brief
-from purerl.pytrees import Replaceable, Scalar, Tree
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,9 @@ class Optimizer(Replaceable):
         grads, restore = self._layout(grads)
         norm = optax.tree.norm(grads)
         if self.max_grad_norm is not None:
-            shrink = self.max_grad_norm / jnp.maximum(norm, 1e-30)
-            grads = optax.tree.scale(jnp.minimum(shrink, 1.0), grads)
-        if self.factory is None:
-            # Otherwise Adam's scalars would be ready from the start of a minibatch.
-            state = optax.tree.set(state, count=after(norm, optax.tree.get(state, "count")))
+            grads, _ = optax.clip_by_global_norm(self.max_grad_norm).update(
+                grads, optax.EmptyState()
+            )
         weights, _ = self._layout(params)
         if any(map(_holds_settings, jax.tree.leaves(state, is_leaf=_holds_settings))):
             state = _with_settings_of(self.init(params), state)
@@ -54,7 +50,7 @@ class Optimizer(Replaceable):
         return optax.with_extra_args_support(made)
 
     def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
-        # Adam on one vector is a few kernels. LAMB, Muon and masks need the tree.
+        # The default's state is stored as vectors. LAMB, Muon and masks need the tree.
         return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from purerl import returns
-from purerl.cpu_hints import unfused
+from purerl.base.pytrees import Scalar, Tree, pytree
 from purerl.experience import Batch, Clock
 from purerl.networks.constants import real_part
-from purerl.pytrees import Scalar, Tree, pytree
 
 
 @pytree
@@ -41,10 +40,9 @@ class TargetNetworks:
             period = self.period_steps * clock.updates_per_iteration
             waited = waited + clock.budget.steps_per_iteration
             rate, waited = jnp.where(waited >= period, rate, 0.0), waited % period
-        # Fused, the moves would be ready together with the weights, and that is too many kernels.
-        followed = unfused({group: params[group] for group in target.params})
+        followed = {group: params[group] for group in target.params}
         (slow, whole), followed = real_part(target.params), real_part(followed)[0]
-        moved = jax.tree.map(lambda old, new: (1 - rate) * old + rate * new, slow, followed)
+        moved = optax.incremental_update(followed, slow, rate)
         return Target(whole(moved), waited, target.updates + 1)
 
 

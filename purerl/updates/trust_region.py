@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from purerl.backends import mean_over_devices
+from purerl.base.devices import mean_over_devices
+from purerl.base.metrics import Metrics, sample_mean
+from purerl.base.pytrees import Scalar, Tree
 from purerl.experience import Batch
-from purerl.metrics import Metrics, sample_mean
 from purerl.networks.constants import as_vector
-from purerl.pytrees import Scalar, Tree
-from purerl.updates.context import Context, Learning
+from purerl.updates.context import Context, LearnerState
 from purerl.updates.epochs import Epochs
 
 
@@ -31,8 +31,8 @@ class TrustRegion:
     critic: Epochs = Epochs()
 
     def __call__(
-        self, key: Array, learning: Learning, batch: Batch, context: Context
-    ) -> tuple[Learning, Metrics]:
+        self, key: Array, learning: LearnerState, batch: Batch, context: Context
+    ) -> tuple[LearnerState, Metrics]:
         def loss(actor: Tree) -> tuple[Array, dict[str, Array]]:
             return context.loss({**learning.params, "actor": actor}, batch, "actor")
 
@@ -42,7 +42,8 @@ class TrustRegion:
 
         actor, metrics = self.step(learning.params["actor"], loss, kl)
         learning = learning.replace(params={**learning.params, "actor": actor})
-        learning, critic_metrics = self.critic(key, learning, batch, context, ["critic"])
+        others = ["critic", *context.added_groups]
+        learning, critic_metrics = self.critic(key, learning, batch, context, others)
         return learning, {**metrics, **critic_metrics}
 
     def step(

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 from jumanji import registration, specs
 
+from purerl.base.pytrees import Tree
 from purerl.envs.env import Env
 from purerl.envs.functions import from_dynamics
 from purerl.envs.suites.suite import old_style
-from purerl.pytrees import Tree
 from purerl.spaces import MASK_KEY, Box, Discrete, MultiDiscrete
 
 # Its rewards fade to nothing at the limit, so the limit is part of the task.
@@ -39,8 +39,8 @@ class Jumanji:
         if self.joint:
             action = jnp.stack(jnp.unravel_index(action, self.joint))
         state, timestep = self.env.step(state, jnp.asarray(action, self.env.action_spec.dtype))
-        # Several agents play as one team.
-        return self._observe(timestep), state, jnp.sum(timestep.reward), timestep.last()
+        reward = jnp.sum(timestep.reward)  # several agents play as one team
+        return self._observe(timestep), state, reward, timestep.last(), timestep.extras or {}
 
     def _observe(self, timestep: Any) -> dict[str, Array]:
         leaves = jax.tree.leaves_with_path(timestep.observation)
@@ -71,7 +71,8 @@ def build(env_id: str, task: str, settings: dict[str, Any], limit: int | None) -
         # Most tasks report their limit as a termination. Out of reach, it leaves only true ones.
         env.time_limit = 2**31 - 1
     actions, joint = _actions(env)
-    return from_dynamics(Jumanji(env_id, env, joint), actions, _labels(env), {}, limit)
+    dynamics = Jumanji(env_id, env, joint)
+    return from_dynamics(dynamics, actions, _labels(env), {}, limit, lambda _: "last")
 
 
 def _actions(env: Any) -> tuple[Any, tuple[int, ...] | None]:

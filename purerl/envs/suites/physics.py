@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax import Array
 
-from purerl.envs.env import Env
+from purerl.base.pytrees import Tree
+from purerl.envs.env import Env, Transition, repeated
 from purerl.envs.functions import from_dynamics
 from purerl.envs.suites.suite import old_style
-from purerl.pytrees import Tree, select
 from purerl.spaces import Box
 
 
@@ -29,17 +29,22 @@ class Physics:
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, key: Array, state: Tree, action: Array, params: Tree) -> tuple[Any, ...]:
-        def again(before: Tree, _: None) -> tuple[Tree, None]:
-            after = self.env.step(before, action)
-            after = after.replace(reward=before.reward + after.reward)
-            return select(before.done > 0, before, after), None
+        def once(key: Array, state: Tree) -> Transition:
+            state = self.env.step(state, action)
+            return Transition.of(state.obs, state, state.reward, state.done, info=state.metrics)
 
-        state = self.env.step(state, action)
-        if self.repeats > 1:
-            state = jax.lax.scan(again, state, length=self.repeats - 1)[0]
-        return state.obs, state, state.reward, state.done
+        if self.repeats == 1:
+            return once(key, state)
+        return repeated(once, jax.random.split(key, self.repeats), state)
 
 
 def from_physics(env_id: str, env: Any, limit: int, repeats: int = 1) -> Env:
     actions = Box(-1.0, 1.0, (env.action_size,))
-    return from_dynamics(Physics(env_id, env, repeats), actions, params={}, max_steps=limit)
+    return from_dynamics(Physics(env_id, env, repeats), actions, None, {}, limit, _usual_way)
+
+
+def _usual_way(name: str) -> str:
+    """Most metrics are parts of the reward, which add up."""
+    if name.endswith(("_position", "distance_from_origin")):
+        return "last"
+    return "mean" if name.endswith("_velocity") else "sum"

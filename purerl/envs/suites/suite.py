@@ -14,13 +14,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from purerl.base.pytrees import is_traced
 from purerl.envs import parameters
 from purerl.envs.env import Env
 from purerl.envs.functions import Episodic
 from purerl.envs.parameters import LIMIT
 from purerl.errors import UsageError, brief, resolve, unknown
 from purerl.own_code import never_edited
-from purerl.pytrees import is_traced
 
 SUITES = ("brax", "playground", "craftax", "jumanji")
 

@@ -1,0 +1,55 @@
+"""DDPG: an actor that climbs an action-value critic."""
+
+from functools import partial
+
+from purerl.agents import terms
+from purerl.agents.algorithm_parts import Algorithm
+from purerl.agents.common import (
+    Q_LOSS,
+    Q,
+)
+from purerl.agents.exploration import Exploration
+from purerl.agents.factory import algorithm
+from purerl.agents.learners.action_value_gradient import ActionValueGradient
+from purerl.agents.settings import Shared
+from purerl.base.pytrees import Scalar
+from purerl.experience import Replay
+from purerl.networks.models import deterministic_actor
+from purerl.updates import (
+    TargetNetworks,
+    term,
+)
+
+
+@algorithm(num_envs=1, activation="relu")
+def ddpg(
+    shared: Shared,
+    *,
+    buffer_size: int = 100_000,
+    batch_size: int = 128,
+    warmup_steps: int | None = None,
+    rollout_length: int = 1,
+    updates_per_iteration: int = 1,
+    n_step: int = 1,
+    actor_ramp_updates: int = 500,
+    target_rate: Scalar = 0.02,
+    exploration_noise: Scalar = 0.2,
+) -> Algorithm:
+    """Deep deterministic policy gradient (Lillicrap et al., 2016).
+
+    `noise_correlation` makes the exploration noise an Ornstein-Uhlenbeck process. For plain DPG
+    (Silver et al., 2014), turn off the target networks with `target_rate=1`, and replay with
+    `buffer_size` and `batch_size` equal to `num_envs` and `warmup_steps=0`.
+    """
+    return Algorithm(
+        model=partial(deterministic_actor, noise=exploration_noise),
+        exploration=Exploration(random_warmup=True),
+        experience=Replay(
+            buffer_size, batch_size, n_step, warmup_steps, updates_per_iteration, rollout_length
+        ),
+        losses={"policy": term(terms.deterministic_policy), **Q_LOSS},
+        learner=ActionValueGradient(
+            lambda after, noise: after.value, TargetNetworks(target_rate), actor_ramp_updates
+        ),
+        diagnostics=Q,
+    )

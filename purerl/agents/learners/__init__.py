@@ -1,0 +1,1 @@
+"""How each family of agents works out its targets and takes its steps."""

@@ -1,1 +1,0 @@
-"""The host side: long runs, sweeps, run folders and tuned settings."""

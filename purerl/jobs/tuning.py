@@ -1,0 +1,32 @@
+"""Settings that are known to work, for pairs of agent and environment."""
+
+import functools
+import tomllib
+from importlib.resources import files
+from typing import Any
+
+from purerl.agents import AGENTS, Agent
+from purerl.envs import env_ids
+from purerl.errors import UsageError, resolve
+from purerl.jobs.descriptions import build_agent
+
+
+def tuned(agent: str, env: str) -> tuple[Agent, int]:
+    """The agent with its tuned settings for an environment id, and the steps that they need."""
+    agent, env = resolve("agent", agent, AGENTS), resolve("environment", env, env_ids())
+    settings = tuned_settings(agent, env)
+    if not settings:
+        known = ", ".join(_table().get(agent, ())) or "no environment"
+        raise UsageError(f"{agent} has no tuned settings for {env}; it has them for {known}")
+    steps = settings.pop("steps")
+    return build_agent({"agent": agent, **settings}), steps
+
+
+def tuned_settings(agent: str, env: str) -> dict[str, Any]:
+    """The settings that differ from the defaults, with "steps". Empty where there are none."""
+    return dict(_table().get(agent, {}).get(env, {}))
+
+
+@functools.cache
+def _table() -> dict[str, dict[str, dict[str, Any]]]:
+    return tomllib.loads(files(__package__).joinpath("tuned.toml").read_text(encoding="utf-8"))

@@ -1,0 +1,77 @@
+"""An agent's networks together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.base.pytrees import Replaceable, Tree, repeat
+from purerl.distributions import Distribution
+from purerl.networks.added import AddedNetwork, FirstCalls
+from purerl.networks.network import Network
+from purerl.spaces import MultiDiscrete, Task
+
+
+@dataclass(frozen=True)
+class Model(Replaceable):
+    """Named networks for one task: an actor, a critic or both, and any that were added.
+
+    It holds no weights. Those are a dict with an entry, or group, for each name, and each group
+    has its own optimiser. A critic that shares the actor's torso is in the actor's group.
+    """
+
+    task: Task
+    distribution: Callable[[Any, Array | None], Distribution]  # of the output and the mask
+    actor: Network | None = None
+    critic: Network | None = None
+    critics: int = 1
+    shared_torso: bool = False
+    normalize: Callable[[Tree], Tree] = lambda features: features
+    added: Mapping[str, AddedNetwork] = field(default_factory=dict)
+    first_calls: FirstCalls | None = None  # only until the added networks have their weights
+
+    def init(self, key: Array) -> dict[str, Tree]:
+        """The weights of the actor and the critic."""
+        actor_key, critic_key = jax.random.split(key)
+        x = self.task.observations.features(repeat(self.task.observations.example(), 1))
+        params = {}
+        if self.actor is not None:
+            params["actor"], features = self.actor.init(actor_key, x)
+        if self.critic is None:
+            return params
+        critic, action = self.critic, self.encode_action(repeat(self.task.actions.example(), 1))
+        if self.shared_torso:
+            params["actor"]["critic"] = {"head": critic.head.init(critic_key, features)}
+        elif self.critics == 1:
+            params["critic"] = critic.init(critic_key, x, action)[0]
+        else:
+            keys = jax.random.split(critic_key, self.critics)
+            params["critic"] = jax.vmap(lambda key: critic.init(key, x, action)[0])(keys)
+        return params
+
+    @property
+    def main_group(self) -> str:
+        return "critic" if self.actor is None else "actor"
+
+    def without_added(self, params: dict[str, Tree]) -> dict[str, Tree]:
+        return {name: weights for name, weights in params.items() if name not in self.added}
+
+    @property
+    def remembering(self) -> dict[str, Network]:
+        """The networks that have a memory."""
+        networks = {"actor": self.actor, "critic": None if self.shared_torso else self.critic}
+        return {name: net for name, net in networks.items() if net and net.cell is not None}
+
+    def initial_memory(self) -> Tree:
+        seen = self.task.observations
+        return {name: net.initial_memory(seen) for name, net in self.remembering.items()} or ()
+
+    def encode_action(self, action: Array) -> Array:
+        """An action as a critic's input."""
+        space = self.task.actions
+        if isinstance(space, MultiDiscrete):
+            return jax.nn.one_hot(action, space.noise_shape[-1], dtype=jnp.float32)
+        return action

@@ -1,0 +1,1 @@
+"""`fit`, `sweep` and `load`: training that the host drives, in waves of runs."""

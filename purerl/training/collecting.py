@@ -1,0 +1,84 @@
+"""The first half of an iteration: acting in the environments."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.agents import Agent, Algorithm
+from purerl.agents.exploration import Noise
+from purerl.base.devices import device_index, mean_over_devices
+from purerl.base.metrics import Means
+from purerl.base.pytrees import Tree, repeat, scan_over_time, select, strongly_typed
+from purerl.envs import Env, EnvLike
+from purerl.envs.parallel import side_by_side
+from purerl.experience import Batch
+from purerl.networks.outputs import Outputs
+from purerl.training.episodes import LiveEpisodes, report_episodes, score_episodes, start_episodes
+from purerl.training.state import State, iteration_keys, on_a_state, parts_at
+from purerl.updates import Context
+
+
+@on_a_state
+def collect(
+    state: State, agent: Agent, env: EnvLike, iteration: int | Array
+) -> tuple[State, Batch, Means]:
+    """Take one rollout with the state's weights. It is a pure function.
+
+    Args:
+        state: That of `init`, or of the last `update`.
+        agent, env: As in `train`.
+        iteration: How many iterations have been done. Keys and schedules follow from it.
+
+    Returns:
+        The state with its environments moved on, the [time, env] steps, and the means of the
+        episodes that ended in them, such as "episode_return".
+    """
+    parts, context = parts_at(iteration, state, agent, env)
+    key, _ = iteration_keys(state, parts, context.clock.iteration)
+    episodes, steps, tallies = roll_out(key, state, parts, env, context)
+    episodes, reported = report_episodes(episodes, steps, tallies, env.report)
+    episodes, scores = score_episodes(episodes, steps)
+    metrics = mean_over_devices(Means.of(scores, reported))
+    return strongly_typed(state.replace(episodes=episodes)), steps, metrics
+
+
+def roll_out(
+    key: Array, state: State, parts: Algorithm, env: Env, context: Context
+) -> tuple[LiveEpisodes, Batch, Tree]:
+    """The episodes after a rollout, its steps, and each step's tally for the env's report."""
+    experience, clock, episodes = parts.experience, context.clock, state.episodes
+    length, count = experience.rollout_length(env.task), len(episodes.length)
+    envs = side_by_side(env, device_index() * count + jnp.arange(count), clock.progress)
+    task, first_memory = envs.env.task, context.model.initial_memory()
+    noise = Noise(task.actions, parts.shared.noise_correlation)
+    keys = jax.random.split(key, 2 + length * count)
+    if experience.restarts:
+        episodes = start_episodes(jax.random.split(keys[1], count), parts, envs, first_memory)
+    randomness = (noise.draw(keys[0], (length, count)), envs.draw(keys[2:].reshape(length, count)))
+    warming_up = experience.warming_up(clock)
+
+    def step(episodes: LiveEpisodes, drawn: tuple[Array, Tree]) -> tuple[LiveEpisodes, Tree]:
+        out = Outputs(context.model, state.params, episodes.obs, episodes.memory)
+        action_noise, last_noise = noise.next(episodes.noise, drawn[0])
+        action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
+        outcome = envs.step(drawn[1], episodes.state, jax.vmap(task.actions.to_env)(action))
+        taken = Batch(
+            obs=episodes.obs,
+            action=action,
+            reward=outcome.reward,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            next_obs=task.observations.narrow(outcome.final_obs),
+            memory=episodes.memory,
+            log_prob=log_prob,
+            info=outcome.info,
+        ).with_fields(**{name: getattr(out, name) for name in experience.keep})
+        start = repeat((first_memory, noise.start()), count)
+        memory, last_noise = select(taken.ended, start, (out.next_memory, last_noise))
+        obs = task.observations.narrow(outcome.obs)
+        episodes = episodes.replace(obs=obs, state=outcome.state, memory=memory, noise=last_noise)
+        return episodes, (taken, outcome.tally)
+
+    episodes, (steps, tallies) = scan_over_time(step, episodes, randomness)
+    once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
+    return episodes, experience.counted(steps.replace(truncates_once=once)), tallies

@@ -1,0 +1,128 @@
+"""Scoring a policy on fresh episodes."""
+
+import warnings
+from dataclasses import field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl._speed import Program
+from purerl.base.pytrees import (
+    Tree,
+    Unpacks,
+    all_finite,
+    is_traced,
+    pytree,
+    repeat,
+    select,
+    size_in_bytes,
+)
+from purerl.base.rules import MAX_INT32, Count
+from purerl.envs import Env, EnvLike, make_env
+from purerl.envs.info import Tally
+from purerl.envs.parallel import side_by_side, variants
+from purerl.errors import UsageError, brief
+from purerl.training.memory import check_free
+from purerl.training.policy import Policy
+from purerl.training.state import as_key
+
+EPISODES = 128
+_MAX_STEPS = 100_000
+_BYTES_PER_SCORE = 17  # with its key
+
+
+@pytree
+class Evaluation(Unpacks):
+    """One entry for each episode. It unpacks as its first three fields."""
+
+    returns: Array
+    lengths: Array
+    finished: Array  # false where the episode was still running at `max_steps`
+    info: dict[str, Array] = field(default_factory=dict)  # the entries of the env's `report`
+    _fields = ("returns", "lengths", "finished")
+
+
+def evaluate(
+    key: Array,
+    policy: Policy,
+    env: EnvLike,
+    episodes: int = EPISODES,
+    greedy: bool = True,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Play each of `episodes` episodes to its end, so that short ones get no extra weight.
+
+    `max_steps` stops an episode that does not end: by default at 100,000 steps, or at the
+    environment's limit if that is later, and then with a warning. Such an episode counts with
+    its return so far. The returns of a policy that has diverged are NaN. A parameter of the
+    environment that follows a schedule has its final value.
+    """
+    env = make_env(env)
+    if not isinstance(policy, Policy):
+        raise UsageError(f"expected a policy, such as run.policy, got {brief(policy)}")
+    trained, given = policy.task.shapes, env.task.shapes
+    if trained != given:
+        raise UsageError(f"the policy has {trained}, but {env.name} has {given}")
+    by_default = max_steps is None
+    if max_steps is None:
+        max_steps = max(env.task.max_steps or 0, _MAX_STEPS)
+    episodes, max_steps = Count()("episodes", episodes), Count(1, MAX_INT32)("max_steps", max_steps)
+    # A program that is known to be greedy draws no actions.
+    choice = greedy if is_traced(greedy) else None if greedy else False
+    result = _evaluate(as_key(key), policy, env, episodes, choice, max_steps)
+    if by_default and not is_traced(result.finished) and not result.finished.all():
+        warnings.warn(
+            f"{(~result.finished).sum()} of {episodes} episodes never ended, and were stopped at "
+            f"{max_steps:,} steps; give the environment a time limit, or pass max_steps",
+            stacklevel=2,
+        )
+    return result
+
+
+@partial(Program, static_argnames="episodes")
+def _evaluate(
+    key: Array, policy: Policy, env: Env, episodes: int, choice: Any, max_steps: int
+) -> Evaluation:
+    def playing(carry: Tree) -> Array:
+        time, score, *_ = carry
+        return ~score.finished.all() & (time < max_steps)
+
+    def play(carry: Tree) -> Tree:
+        time, score, tally, obs, state, memory = carry
+        keys = jax.random.split(jax.random.fold_in(key, time), episodes + 1)
+        action, memory = policy.step(keys[0], memory, obs, True if choice is None else choice)
+        outcome = envs.each(Env.step, keys[1:], state, action)
+        # An argmax of NaNs is an action too, and would earn a plausible score.
+        reward = jnp.where(jax.vmap(all_finite)(obs) & ~diverged, outcome.reward, jnp.nan)
+        if env.report:
+            tally = select(score.finished, tally, tally.then(outcome.tally))
+        score = Evaluation(
+            score.returns + jnp.where(score.finished, 0.0, reward),
+            score.lengths + ~score.finished,
+            score.finished | outcome.terminated | outcome.truncated | jnp.isnan(reward),
+        )
+        return time + 1, score, tally, outcome.obs, outcome.state, memory
+
+    check_episodes_fit(env, episodes)
+    diverged = policy.diverged
+    key, reset_key = jax.random.split(key)
+    # With fewer episodes than a parameter has values, they are spread evenly over those.
+    most = max(variants(env).values(), default=1)
+    numbers = jnp.arange(episodes) * most // episodes if most > episodes else jnp.arange(episodes)
+    envs = side_by_side(env, numbers, progress=jnp.float32(1))
+    obs, state = envs.reset(jax.random.split(reset_key, episodes))
+    zeros = partial(jnp.zeros, episodes)
+    score = Evaluation(zeros(jnp.float32), zeros(jnp.int32), zeros(bool))
+    memory, tally = repeat((policy.initial_memory(), Tally.empty(env.report)), episodes)
+    _, score, tally, *_ = jax.lax.while_loop(playing, play, (0, score, tally, obs, state, memory))
+    failed, reported = jnp.isnan(score.returns), tally.reported(env.report)
+    return score._replace(info={k: jnp.where(failed, jnp.nan, x) for k, x in reported.items()})
+
+
+def check_episodes_fit(env: Env, episodes: int) -> None:
+    each = size_in_bytes(jax.eval_shape(lambda: env.reset(jax.random.key(0)))) + _BYTES_PER_SCORE
+    check_free(2 * each * episodes, f"episodes={episodes}")  # before a step, and after it
+    Count(1, MAX_INT32 - 1)("episodes", episodes)

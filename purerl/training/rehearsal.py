@@ -1,0 +1,94 @@
+"""Tracing an iteration before a run begins, to learn what the user's own terms need."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.agents import Agent, Algorithm
+from purerl.base.jaxprs import is_read
+from purerl.base.pytrees import Tree, pytree, static
+from purerl.envs import Env
+from purerl.errors import UsageError
+from purerl.experience import Batch
+from purerl.networks.added import FirstCalls
+from purerl.training.batches import learn, with_targets
+from purerl.training.collecting import roll_out
+from purerl.training.state import State, parts_at
+from purerl.updates import Context
+from purerl.updates.context import per_sample
+
+
+def added_weights(key: Array, state: State, agent: Agent, env: Env) -> dict[str, Tree]:
+    """The first weights of each added network that some term calls."""
+    calls = FirstCalls(key)
+
+    def call_every_term(state: State) -> None:
+        parts, context = parts_at(0, state, agent, env)
+        context = context.replace(model=context.model.replace(first_calls=calls))
+        batch = with_targets(key, state, _window(state, parts, env, context), parts, context)
+        inputs = context.term_inputs(state.params, batch)
+        kinds = {
+            "loss term": parts.losses,
+            "diagnostic": parts.diagnostics,
+            "metric": parts.metrics,
+        }
+        for kind, terms in kinds.items():
+            for name, term in sorted(terms.items()):
+                per_sample(kind, name, term, *inputs)
+
+    jax.eval_shape(call_every_term, state)
+    return calls.all_weights()
+
+
+def info_to_store(state: State, agent: Agent, env: Env) -> tuple[str, ...]:
+    """The entries of the environment's info that an update computes with."""
+    if agent.is_built_in and not (agent.changed_advantage or any(agent.changes.values())):
+        return ()
+    return _info_read.eval_shape(state.replace(experience=(), stored_info=None), agent, env).names
+
+
+def check_stored_info(state: State, agent: Agent, env: Env) -> None:
+    if state.stored_info is not None:
+        for name in set(info_to_store(state, agent, env)) - set(state.stored_info):
+            raise UsageError(
+                f"this agent reads info[{name!r}], and the state's replay buffer was made for one "
+                "that did not, so it does not hold that; start from the run's weights"
+            )
+
+
+@pytree
+class _Names:
+    names: tuple[str, ...] = static()
+
+
+@jax.jit  # traced once, for the first state and for each check
+def _info_read(state: State, agent: Agent, env: Env) -> _Names:
+    parts, context = parts_at(0, state, agent, env)
+    window = _window(state, parts, env, context)
+    store = parts.experience.init(example_step(parts, env, window.info), state.budget)
+
+    def update(info: Tree) -> Tree:
+        batch = with_targets(state.key, state, window.replace(info=info), parts, context)
+        learning, metrics = learn(state.key, state.learning, batch, parts, context)
+        inputs = context.term_inputs(learning.params, batch)
+        return learning, metrics, parts.experience.feedback(store, *inputs, context.clock)
+
+    (read,) = is_read(update, window.info) if jax.tree.leaves(window.info) else ({},)
+    return _Names(tuple(name for name, x in read.items() if any(jax.tree.leaves(x))))
+
+
+def _window(state: State, parts: Algorithm, env: Env, context: Context) -> Batch:
+    """The steps of a first update, with all of their info."""
+    experience, clock = parts.experience, context.clock
+    _, steps, _ = roll_out(state.key, state, parts, env, context)
+    store = experience.init(example_step(parts, env, steps.info), state.budget)
+    return experience.sample(state.key, experience.add(store, steps, clock), steps, clock)
+
+
+def example_step(parts: Algorithm, env: Env, info: Tree, axes: int = 2) -> Batch:
+    """One step of zeros, with an `info` like this one but for its leading `axes`."""
+    observations, zero, no = env.task.observations, jnp.float32(0), jnp.array(False)
+    obs = observations.narrow(observations.example())
+    log_prob = zero if parts.exploration.keeps_log_prob else None
+    info = jax.tree.map(lambda x: jnp.zeros(x.shape[axes:], x.dtype), info)
+    return Batch(obs, env.task.actions.example(), zero, no, no, obs, log_prob=log_prob, info=info)

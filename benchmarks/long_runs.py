@@ -24,7 +24,8 @@ import numpy as np
 import purerl as rl
 from benchmarks.reporting import timed
 from benchmarks.workloads import WORKLOADS, purerl_agent
-from purerl.jobs.records import flatten, without_keys
+from purerl.base.pytrees import by_path
+from purerl.jobs.records import without_keys
 from purerl.sweeps.wave import Wave
 
 DQN_SWEEP = (
@@ -69,7 +70,7 @@ def kills(arguments):
     a, b = rl.load(whole), rl.load(killed)
     for index in np.ndindex(len(a.points), a.seeds):
         x, y = (
-            flatten(without_keys((r.state, r.means, r.best)))
+            by_path(without_keys((r.state, r.means, r.best)))
             for r in (a.run(*index), b.run(*index))
         )
         np.testing.assert_equal(jax.device_get(x), jax.device_get(y))

@@ -14,7 +14,8 @@ import numpy as np
 
 import purerl as rl
 from purerl import cli
-from purerl.jobs.records import flatten, without_keys
+from purerl.base.pytrees import by_path
+from purerl.jobs.records import without_keys
 from tests.helpers import KEY, small
 
 ROOT = Path(__file__).parent.parent
@@ -42,7 +43,7 @@ def main(argv):
 
 
 def assert_same_run(a, b):
-    a, b = (flatten(without_keys((x.state, x.metrics, x.evaluations, x.best))) for x in (a, b))
+    a, b = (by_path(without_keys((x.state, x.metrics, x.evaluations, x.best))) for x in (a, b))
     assert a.keys() == b.keys()
     for name in a:
         np.testing.assert_array_equal(a[name], b[name], err_msg=name)

@@ -87,14 +87,14 @@ def sweep_over_devices(out):
 def split_runs(*names):
     """Every device ends with the same weights and statistics, and with episodes of its own."""
     import purerl as rl
-    from purerl.jobs.records import flatten
+    from purerl.base.pytrees import by_path
     from purerl.sweeps import wave
     from tests.helpers import CONTINUOUS_ONLY, KEY, small
 
     snapshot, seen = wave.Wave.snapshot, []
 
     def check(self, runs):
-        for path, array in flatten(self._carry).items():
+        for path, array in by_path(self._carry).items():
             a, b = (np.asarray(shard.data) for shard in array.addressable_shards)
             if not path.startswith(("state/episodes", "state/experience")):
                 np.testing.assert_array_equal(a, b, err_msg=path)

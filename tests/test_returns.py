@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from purerl import returns
+from purerl._speed.arithmetic import by_doubling
 from purerl.errors import UsageError
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, equal_nan=False)
@@ -117,7 +118,8 @@ def estimator(request):
     @jax.jit
     def compiled(data, settings):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(returns, "by_backend", lambda *args, **both: both[variant](*args))
+            if variant == "accelerator":
+                patch.setattr(returns, "_step_backwards", by_doubling)
             return jnp.asarray(call(getattr(returns, name), data, n=3, **settings))
 
     return name, compiled
@@ -203,7 +205,7 @@ def test_vmap_over_environments_and_settings(name):
     )
 
 
-@pytest.mark.parametrize("solve", [returns._step_by_step, returns._by_doubling])
+@pytest.mark.parametrize("solve", [returns._step_backwards, by_doubling])
 @pytest.mark.parametrize("steps", [1, 2, 3, 8, 9, 37])
 def test_backward_recurrence_at_any_length(solve, steps):
     data = random_rollout(steps, steps)

@@ -4,7 +4,7 @@
 gives way to the quicker form that a module here has registered for it.
 """
 
-from purerl._speed import arithmetic, dense, env_steps, moves
+from purerl._speed import arithmetic, env_steps, moves, steps
 from purerl._speed.blocks import loop_drawing_ahead
 from purerl._speed.programs import Program, compiler_options
 from purerl._speed.switch import plain_programs, quickly
@@ -13,10 +13,10 @@ __all__ = [
     "Program",
     "arithmetic",
     "compiler_options",
-    "dense",
     "env_steps",
     "loop_drawing_ahead",
     "moves",
     "plain_programs",
     "quickly",
+    "steps",
 ]

@@ -9,7 +9,6 @@ from jax import Array
 
 from purerl.base.devices import device_count
 from purerl.base.pytrees import merge_axes, pack, repeat, take_rows
-from purerl.base.swaps import swappable
 from purerl.errors import UsageError
 from purerl.experience.batch import Batch
 from purerl.experience.clock import Budget, Clock
@@ -107,7 +106,7 @@ class Replay(Experience):
         """[window, batch] steps from these rows and envs on, with the fields of a rollout."""
         rows, envs = ring[0].shape[:2]
         places = (row + jnp.arange(self.window)[:, None]) % rows * envs + env
-        return _decode(read(ring, places), like).replace(truncates_once=False)
+        return _decode(take_rows(merge_axes(ring), places), like).replace(truncates_once=False)
 
     def warming_up(self, clock: Clock) -> Array:
         return clock.iteration < self._warmup_iterations(clock.budget)
@@ -127,11 +126,6 @@ class Replay(Experience):
         if steps is None:
             steps = min(_DEFAULT_WARMUP_STEPS, budget.steps // 10)
         return math.ceil(steps / budget.steps_per_iteration) if budget.first == 0 else 0
-
-
-@swappable
-def read(ring: Ring, places: Array) -> list[Array]:
-    return take_rows(merge_axes(list(ring)), places)
 
 
 def _encode(steps: Batch) -> list[Array]:

@@ -5,8 +5,6 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from purerl.base.swaps import swappable
-
 
 class Dense(nn.Module):
     """x W + b, with weights of variance `gain`^2 / inputs at the start.
@@ -26,9 +24,4 @@ class Dense(nn.Module):
         kernel = self.param("kernel", start, (x.shape[-1], self.features), jnp.float32)
         spread = np.linspace(0.5, -0.5, self.features) * self.hidden / np.sqrt(x.shape[-1])
         bias = self.param("bias", lambda key: jnp.asarray(spread, jnp.float32))
-        return product(x, kernel) + bias
-
-
-@swappable
-def product(x: Array, kernel: Array) -> Array:
-    return x @ kernel
+        return x @ kernel + bias

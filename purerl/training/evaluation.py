@@ -112,7 +112,7 @@ def _evaluate(
     # With fewer episodes than a parameter has values, they are spread evenly over those.
     most = max(variants(env).values(), default=1)
     numbers = jnp.arange(episodes) * most // episodes if most > episodes else jnp.arange(episodes)
-    envs = side_by_side(env, numbers, progress=jnp.float32(1))
+    envs = side_by_side(env, numbers, jnp.float32(1))  # at the end of any schedule
     obs, state = envs.reset(jax.random.split(reset_key, episodes))
     zeros = partial(jnp.zeros, episodes)
     score = Evaluation(zeros(jnp.float32), zeros(jnp.int32), zeros(bool))

@@ -9,6 +9,7 @@ from jax import Array
 from purerl.base.devices import mean_over_devices
 from purerl.base.metrics import Means, Metrics, fold, when
 from purerl.base.pytrees import Scalar, row_reader
+from purerl.base.swaps import swappable
 from purerl.errors import UsageError
 from purerl.experience import Batch
 from purerl.updates.context import Context, LearnerState
@@ -67,9 +68,7 @@ class Epochs:
                 metrics.update(group_metrics)
             return learning, metrics
 
-        if self.target_kl is None:
-            return fold(step, learning, rows)
-        return _fold_within(self.target_kl, step, learning, rows)
+        return step_through(step, learning, rows, self.target_kl)
 
     def _indices(self, key: Array, batch: Batch) -> Array:
         """[epochs x minibatches, samples]. Sequences stay whole."""
@@ -97,9 +96,17 @@ class FastCritic:
         return learning, {**actor_metrics, **critic_metrics}
 
 
-def _fold_within(
-    target_kl: Scalar, step: Callable[..., tuple[LearnerState, Metrics]], learning: LearnerState, rows: Array
+@swappable
+def step_through(
+    step: Callable[..., tuple[LearnerState, Metrics]],
+    learning: LearnerState,
+    rows: Array,
+    target_kl: Scalar | None,
 ) -> tuple[LearnerState, Metrics]:
+    """A step for each minibatch's rows, until one has a KL above the target."""
+    if target_kl is None:
+        return fold(step, learning, rows)
+
     def guarded(
         carry: tuple[LearnerState, Array], rows: Array
     ) -> tuple[tuple[LearnerState, Array], Metrics]:
@@ -110,4 +117,3 @@ def _fold_within(
 
     (learning, _), metrics = fold(guarded, (learning, jnp.array(True)), rows)
     return learning, metrics
-

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 from jax._src.interpreters import mlir
 
 import purerl as rl
+from purerl._speed import quickly
 from purerl._speed.draws import Draws
 from purerl._speed.writes import with_fused_writes
-from purerl._speed.env_steps import draw_steps
 from purerl.agents import AGENTS
+from purerl.envs.parallel import side_by_side
 from purerl.spaces import Discrete, draw_noise, uniform_action
 from purerl.testing.subject import distance
-from tests.helpers import CONTINUOUS_ONLY, KEY, assert_close, assert_same, small
 from tests.envs.test_environments import IDS
+from tests.helpers import CONTINUOUS_ONLY, KEY, assert_close, assert_same, small
 
 
 def as_for_cuda(function):
@@ -45,13 +46,15 @@ def rollout_and_plain_steps(env, shape=(24, 4)):
         keys = jax.random.split(step_key, shape)
         actions = uniform_action(space, draw_noise(action_key, space, shape), None)[0]
         states = jax.vmap(env.reset)(jax.random.split(start_key, shape[1]))[1]
-        drawn, step_with = draw_steps(env, keys, states)
+        with quickly():
+            envs = side_by_side(env, jnp.arange(shape[1]), 0.0)
+        drawn = envs.draw(keys)
 
         def step(states, inputs):
             key, drawn, action = inputs
             action = jax.vmap(space.to_env)(action)
             plain = jax.vmap(env.step)(key, states, action)
-            return plain.state, (jax.vmap(step_with)(drawn, states, action), plain)
+            return plain.state, (envs.step(drawn, states, action), plain)
 
         return jax.lax.scan(step, states, (keys, drawn, actions))[1]
 
@@ -81,7 +84,7 @@ def test_every_environment_steps_the_same(name):
 
 @pytest.mark.backends
 @pytest.mark.parametrize("name", AGENTS)
-def test_every_agent_trains_the_same(name):
+def test_every_agent_trains_on_both_backends_as_its_plain_program_does(name):
     env = rl.make_env("Reacher-misc" if name in CONTINUOUS_ONLY else "Catch-bsuite")
     env = rl.envs.time_limit(env, 7)
     # One conjugate-gradient step, as more of them amplify rounding.
@@ -91,11 +94,12 @@ def test_every_agent_trains_the_same(name):
         run = rl.train(key, agent, env, 160, log_points=1)
         return run.params, run.means["episode_return"]
 
-    (found, returns), (expected, cpu_returns) = as_for_cuda(trained)(KEY), jax.jit(trained)(KEY)
-    assert_close(returns, cpu_returns, rtol=1e-3)
-    assert distance(found, expected) < 0.01 * distance(
-        rl.init(KEY, agent, env, 160).params, expected
-    )
+    with rl.plain_programs():
+        expected, plain_returns = jax.jit(trained)(KEY)
+    moved = distance(rl.init(KEY, agent, env, 160).params, expected)
+    for found, returns in (as_for_cuda(trained)(KEY), jax.jit(trained)(KEY)):
+        assert_close(returns, plain_returns, rtol=1e-3)
+        assert distance(found, expected) < 0.01 * moved
 
 
 INDICES = {

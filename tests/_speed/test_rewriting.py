@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 from jax.experimental import io_callback
 
 import purerl as rl
-from purerl._speed.draws import Draws
-from purerl._speed.writes import with_fused_writes
 from purerl._speed import writes
 from purerl._speed.blocks import loop_drawing_ahead
-from purerl.base.jaxprs import all_equations
+from purerl._speed.draws import Draws
 from purerl._speed.switch import by_backend
+from purerl._speed.writes import with_fused_writes
+from purerl.base.jaxprs import all_equations
 from purerl.base.pytrees import is_traced
 from tests import own_envs
-from tests.helpers import KEY, assert_close, assert_same, small
 from tests._speed.test_backends import rollout_and_plain_steps
+from tests.helpers import KEY, assert_close, assert_same, small
 
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 ROOMY = 1_000  # a carry of this many numbers leaves room for long blocks

@@ -42,7 +42,7 @@ def losses_of(agent, env=CUE):
     env = rl.make_env(env)
     plain = agent.factory(**agent.settings)
     out, batch = rl.example_batch(KEY, plain, env)
-    context = agent.context(
+    context = agent.algorithm.context(
         env.task, out.model.normalize, rl.experience.Clock(0, rl.experience.Budget(1, 1))
     )
     return jax.jit(lambda: {x: context.loss(out.params, batch, x) for x in out.params})()

@@ -27,7 +27,7 @@ class Linear:
     def __init__(self, name, continuous=False, agent=None, **settings):
         self.agent = agent or small(name, hidden_sizes=(), **settings)
         self.task = rl.make_env(ENVS[continuous or name in CONTINUOUS_ONLY]).task
-        self.context = self.agent.context(self.task, unchanged, Clock(0, Budget(10, 1)))
+        self.context = self.agent.algorithm.context(self.task, unchanged, Clock(0, Budget(10, 1)))
         shapes = jax.eval_shape(self.context.model.init, KEY)
 
         def weights(path, like):

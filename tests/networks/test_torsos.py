@@ -11,8 +11,8 @@ from flax import nnx
 import purerl as rl
 from purerl.spaces import Box
 from tests.helpers import KEY, assert_close, assert_same, small
-from tests.storage.test_export import policy_for
 from tests.networks.test_networks import CONTINUOUS_CUE, CUE
+from tests.storage.test_export import policy_for
 
 
 def after_a_layer(make):

@@ -8,7 +8,7 @@ import pytest
 
 import purerl as rl
 from purerl.agents import AGENTS
-from purerl.base.metrics import as_means
+from purerl.base.metrics import Means
 from purerl.experience import Batch
 from purerl.testing import Cue, Steady
 from purerl.testing.subject import distance
@@ -38,7 +38,7 @@ def test_counts_are_exact_past_two_to_the_31_steps():
 
 def test_a_window_can_hold_more_iterations_than_a_float32_can_count():
     def add(_, log):
-        return log.add(0, as_means({"x": 3.0}))
+        return log.add(0, Means.of({"x": 3.0}))
 
     log = Log.empty(["x"], 1)
     log = Log(log.sums.at[0, 0, 0].set(2.0**25), log.names)  # 2^25 ones so far

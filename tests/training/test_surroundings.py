@@ -12,9 +12,9 @@ import pytest
 import purerl as rl
 from purerl._speed import programs as compiling
 from purerl.training import memory
+from tests.envs.test_environments import IDS
 from tests.helpers import KEY, small
 from tests.host_helpers import ROOT, fit
-from tests.envs.test_environments import IDS
 
 
 @pytest.mark.xdist_group("host")

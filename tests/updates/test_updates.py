@@ -258,7 +258,7 @@ def test_rates_decay_over_the_budget_and_the_critics_follows_unless_set():
 
     def rates(iteration, **settings):
         agent = small("a2c", learning_rate=1, **settings)
-        context = agent.context(task, None, Clock(jnp.int32(iteration), budget))
+        context = agent.algorithm.context(task, None, Clock(jnp.int32(iteration), budget))
         return [context.optimizer(group).rate for group in ("actor", "critic")]
 
     assert_close(rates(0, learning_rate_decay=1, critic_learning_rate=None), [1, 1])

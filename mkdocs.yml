@@ -37,6 +37,9 @@ nav:
       - SAC: docs/algorithms/sac.md
   - Using it:
       - Composing: docs/composing.md
+      - docs/own-agents.md
+      - docs/schedules.md
+      - Your own loop: docs/loop.md
       - docs/networks.md
       - docs/environments.md
       - docs/suites.md

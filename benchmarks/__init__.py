@@ -1,1 +1,1 @@
-"""Measurements of speed and learning. Run each as `python -m benchmarks.NAME`."""
+"""Measurements, each run as `python -m benchmarks.speed.NAME` or `benchmarks.learning.NAME`."""

@@ -34,7 +34,6 @@ def mask_logits(logits: Array, mask: Array | None) -> Array:
 def pick(per_action: Array, action: Array) -> Array:
     """The entry of the last axis that belongs to `action`."""
     chex.assert_shape(per_action, (*jnp.shape(action), None))
-    # A masked sum fuses with its neighbours, where a gather's gradient is a scatter.
     taken = jnp.asarray(action)[..., None] == jnp.arange(per_action.shape[-1])
     return total(jnp.where(taken, per_action, 0))
 

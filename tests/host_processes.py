@@ -113,6 +113,17 @@ def split_runs(*names):
     assert seen == [True] * len(names)
 
 
+def split_additions():
+    import purerl as rl
+    from tests.additions import counter, with_everything
+    from tests.helpers import KEY
+
+    env = counter(pay=rl.per_env([1, 1, 1, 5]), report={"deep/pay": "last"})
+    run = rl.fit(KEY, with_everything("dqn"), env, steps=320, devices=2, log_points=2)
+    assert run.metrics["episode/deep/pay"].tolist() == [2, 2]
+    assert run.metrics["loss/predict"][1] < run.metrics["loss/predict"][0]
+
+
 def split_matches_whole():
     """Where no chance is involved, a run split in two makes the same updates as a whole one."""
     import optax

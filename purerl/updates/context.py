@@ -139,11 +139,11 @@ class Context(Replaceable):
     ) -> tuple[LearnerState, dict[str, Array]]:
         """One step of a group's optimiser on that group's loss terms."""
 
-        def loss(weights: Tree) -> tuple[Array, dict[str, Array]]:
+        def loss_of(weights: Tree) -> tuple[Array, dict[str, Array]]:
             return self.loss({**learning.params, group: whole(weights)}, batch, group)
 
         weights, whole = real_part(learning.params[group])
-        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(weights)
+        (value, metrics), grads = jax.value_and_grad(loss_of, has_aux=True)(weights)
         value, grads = mean_over_devices((value, grads))
         optimizer = self.optimizer(group)
         weights, state, norm = optimizer.replace(rate=rate_share * optimizer.rate).step(
@@ -151,7 +151,7 @@ class Context(Replaceable):
             learning.optimizer[group],
             grads,
             value=value,
-            value_fn=lambda weights: mean_over_devices(loss(weights)[0]),
+            value_fn=lambda weights: mean_over_devices(loss_of(weights)[0]),
         )
         learning = learning.replace(
             params={**learning.params, group: whole(weights)},

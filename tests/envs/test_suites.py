@@ -18,7 +18,7 @@ from purerl.errors import UsageError
 from purerl.jobs.descriptions import build_env, describe_env
 from purerl.spaces import Box, Discrete, MultiDiscrete, draw_noise, uniform_action
 from tests.helpers import KEY, assert_close, assert_same, small
-from tests.host_helpers import compiles, main
+from tests.host_helpers import compiles, main, signal_at
 
 LIMIT, ENVS, STEPS = 6, 20, 14
 TASKS = {
@@ -307,3 +307,39 @@ def test_playgrounds_action_repeat_is_applied():
 
     for found, expected in zip(steps(twice, 1), steps(once, 2), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+USUAL = {
+    "brax": ("brax/hopper", {"reward_forward": "sum", "x_position": "last"}),
+    "playground": ("playground/CartpoleBalance", {"reward/upright": "sum"}),
+    "craftax": (TASKS["craftax"][0], {"Achievements/collect_wood": "last", "score": "last"}),
+    "jumanji": ("jumanji/Game2048-v1", {"highest_tile": "last"}),
+}
+
+
+@each_suite
+def test_a_suite_reports_its_usual_figures(suite):
+    env_id, usual = USUAL[suite]
+    assert usual.items() <= dict(rl.make_env(env_id).report).items()
+    assert rl.make_env(env_id, report={}).report == ()
+
+
+@over("craftax")
+def test_achievements_count_in_an_episode_that_the_limit_cuts(suite):
+    _, state = (env := short(suite)).reset(KEY)
+    inner = state.inner.replace(achievements=state.inner.achievements.at[0].set(True))
+    outcome = jax.jit(env.step)(KEY, state._replace(inner=inner), 0)
+    assert (outcome.terminated, outcome.info["Achievements/collect_wood"]) == (False, 100)
+
+
+@over("jumanji")
+def test_a_folder_from_before_reports_resumes_and_loads_without_them(suite, tmp_path):
+    def fit(env, **options):
+        return rl.fit(KEY, small("a2c"), env, 160, out=tmp_path, checkpoint_every=16, **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(rl.make_env(USUAL[suite][0], report={}), callback=signal_at(32))
+    about = json.loads((tmp_path / "run.json").read_text())
+    del about["points"][0]["settings"]["env.report"]
+    (tmp_path / "run.json").write_text(json.dumps(about))
+    assert rl.load(tmp_path).steps < fit(USUAL[suite][0]).steps == rl.load(tmp_path).steps

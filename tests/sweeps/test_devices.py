@@ -35,6 +35,10 @@ def test_a_split_run_reduces_gradients_normalizers_and_metrics(start):
     output_of(start("split_matches_whole", devices=2))
 
 
+def test_a_split_run_takes_added_networks_reports_and_values_by_environment(start):
+    output_of(start("split_additions", devices=2))
+
+
 def test_two_processes_checkpoint_and_resume(start, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -13,7 +13,7 @@ from benchmarks.reporting import print_header, print_row, with_range
 TRAIN = """
 import time
 import jax
-from benchmarks.workloads import PROGRAMS, WORKLOADS
+from benchmarks.speed.workloads import PROGRAMS, WORKLOADS
 train, args = PROGRAMS[{side!r}](WORKLOADS["ppo-small"].but(iterations={iterations}))
 jax.block_until_ready(train(*args))
 print(time.time())

@@ -16,8 +16,8 @@ from rejax.evaluate import evaluate
 
 import purerl as rl
 from benchmarks.reporting import print_header, print_row, timed, with_range
+from benchmarks.speed.workloads import rejax_for, rejax_training
 from benchmarks.trials import trials
-from benchmarks.workloads import rejax_for, rejax_training
 
 SEEDS = 8
 

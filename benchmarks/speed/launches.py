@@ -13,7 +13,7 @@ import jax
 from jax.experimental import topologies
 
 from benchmarks.reporting import print_header, print_row
-from benchmarks.workloads import PROGRAMS, WORKLOADS
+from benchmarks.speed.workloads import PROGRAMS, WORKLOADS
 
 ITERATIONS = 1_000  # enough to make the launches before the loop vanish
 

@@ -1,9 +1,9 @@
 """Checks of `fit` and `sweep` that take too long for the tests.
 
-python -m benchmarks.long_runs kills      # a DQN sweep killed 20 times equals one never killed
-python -m benchmarks.long_runs memory     # the peak memory of 1,024 seeds of ppo-small
-python -m benchmarks.long_runs overhead   # fit, with a run folder, beside train
-python -m benchmarks.long_runs cores      # a sweep on one CPU device, and on one for each core
+python -m benchmarks.speed.long_runs kills      # a DQN sweep killed 20 times equals one never killed
+python -m benchmarks.speed.long_runs memory     # the peak memory of 1,024 seeds of ppo-small
+python -m benchmarks.speed.long_runs overhead   # fit, with a run folder, beside train
+python -m benchmarks.speed.long_runs cores      # a sweep on one CPU device, and on one for each core
 """
 
 import argparse
@@ -23,7 +23,7 @@ import numpy as np
 
 import purerl as rl
 from benchmarks.reporting import timed
-from benchmarks.workloads import WORKLOADS, purerl_agent
+from benchmarks.speed.workloads import WORKLOADS, purerl_agent
 from purerl.base.pytrees import by_path
 from purerl.jobs.records import without_keys
 from purerl.sweeps.wave import Wave

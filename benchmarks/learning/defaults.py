@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 
+from benchmarks.learning.tiny_tasks import CashOut, FarOptimum, Invest
 from benchmarks.reporting import print_header, print_row, rounded, with_range
-from benchmarks.tiny_tasks import CashOut, FarOptimum, Invest
 from benchmarks.trials import trials
 from purerl.agents import AGENTS
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks.reporting import print_header, print_row, rounded, timed, with_range
-from benchmarks.workloads import PROGRAMS, SELECTIONS, WORKLOADS
+from benchmarks.speed.workloads import PROGRAMS, SELECTIONS, WORKLOADS
 
 
 def measure(function, args):

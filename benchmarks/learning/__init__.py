@@ -1,0 +1,1 @@
+"""How well purerl's agents learn."""

@@ -1,9 +1,9 @@
 """Checks of `fit` and `sweep` that take too long for the tests.
 
-python -m benchmarks.speed.long_runs kills      # a DQN sweep killed 20 times equals one never killed
-python -m benchmarks.speed.long_runs memory     # the peak memory of 1,024 seeds of ppo-small
-python -m benchmarks.speed.long_runs overhead   # fit, with a run folder, beside train
-python -m benchmarks.speed.long_runs cores      # a sweep on one CPU device, and on one for each core
+python -m benchmarks.speed.long_runs kills     # a DQN sweep killed 20 times equals one never killed
+python -m benchmarks.speed.long_runs memory    # the peak memory of 1,024 seeds of ppo-small
+python -m benchmarks.speed.long_runs overhead  # fit, with a run folder, beside train
+python -m benchmarks.speed.long_runs cores     # a sweep on one CPU device, and on one for each core
 """
 
 import argparse

@@ -13,7 +13,7 @@ from purerl.agents.algorithm_parts import Algorithm
 from purerl.agents.changes import Change, applied, check_call, checked_network, checked_terms
 from purerl.agents.settings import SHARED, Shared
 from purerl.base.pytrees import Scalar, is_traced, pytree, static
-from purerl.base.schedules import resolved, schedules_in
+from purerl.base.schedules import END, resolved, schedules_in
 from purerl.errors import UsageError, brief, unknown
 from purerl.networks.added import AddedNetwork
 from purerl.updates import Term, term
@@ -89,7 +89,9 @@ class Agent:
             inherited = inspect.signature(base).parameters
             fixed = tuple(item for item in self.fixed if item[0] in inherited)
             traced = {name: x for name, x in self.traced.items() if name in inherited}
-            first = Agent(base, fixed, traced, _progress=self._progress)
+            first = Agent(
+                base, fixed, traced, _progress=END if self._progress is None else self._progress
+            )
         made = recipe(first, **own)
         if isinstance(made, Agent) and base is not None:
             return made.at_progress(self._progress).algorithm

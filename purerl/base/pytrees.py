@@ -34,7 +34,7 @@ class Replaceable:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-class Unpacks:
+class Unpacks(Replaceable):
     """A dataclass that also behaves as the named tuple of its `_fields`, which are its first."""
 
     _fields: ClassVar[tuple[str, ...]]

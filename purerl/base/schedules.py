@@ -14,6 +14,7 @@ ADVICE = (
     "for a schedule, use purerl.linear(start, end) or purerl.schedule(function), whose function "
     "takes the progress from 0 to 1 and not, as Optax's do, a count of updates"
 )
+END = np.float32(1)
 
 
 class Schedule:
@@ -24,7 +25,7 @@ class Schedule:
 
     @property
     def final(self) -> Any:
-        return self.at(np.float32(1))
+        return self.at(END)
 
     def samples(self) -> list[Any]:
         """Values along the way, from the first to the last, to check against a range."""
@@ -119,7 +120,9 @@ def resolved(tree: Tree, progress: Any = None) -> Tree:
     """With each schedule's value in its place. Without a `progress`, that is its final value."""
 
     def value(x: Any) -> Any:
-        return as_real(x.final if progress is None else x.at(progress)) if is_schedule(x) else x
+        if not is_schedule(x):
+            return x
+        return as_real(x.final if progress is None or progress is END else x.at(progress))
 
     return jax.tree.map(value, tree, is_leaf=is_schedule) if schedules_in(tree) else tree
 

@@ -8,7 +8,7 @@ from purerl.cli.arguments import CONFIG_KEYS
 from purerl.errors import UsageError
 from purerl.jobs.config import Config, read_config
 from purerl.jobs.grids import ENV, REPORT
-from purerl.jobs.values import is_own_code
+from purerl.jobs.values import OWN_CODE, is_own_code
 from purerl.storage.manifest import read_manifest
 from purerl.training.evaluation import EPISODES
 
@@ -49,6 +49,11 @@ def saved_config(arguments: argparse.Namespace) -> Config:
             named = point.get(name)
             if isinstance(named, str) and ":" in named and named != getattr(arguments, name):
                 raise UsageError(f"the {name} in {folder} is your own; pass --{name} MODULE:NAME")
+        for name in (k for k, x in point.items() if str(x).startswith(f"{OWN_CODE}schedule(")):
+            raise UsageError(
+                f"{name} in {folder} follows a schedule of your own, and a folder imports no code; "
+                "repeat the first command, which resumes it"
+            )
     if arguments.devices is not None:
         config["devices"] = arguments.devices
     return config

@@ -22,10 +22,16 @@ def as_info(given: Any) -> Info:
     """The numbers and arrays of a dict. Anything else, such as text, stays with the environment."""
 
     def keep(x: Any) -> Any:
-        is_array = isinstance(x, Array) or np.asarray(x).dtype.kind in "biuf"
-        return strongly_typed(x) if is_array else None
+        if isinstance(x, Mapping):  # JAX sorts a dict's keys, so they must be of one kind
+            named = {name: entry for name, entry in x.items() if isinstance(name, str)}
+            return {name: keep(entry) for name, entry in (named or x).items()}
+        if not jax.tree_util.all_leaves([x]):
+            return jax.tree.map(keep, x, is_leaf=lambda inner: inner is not x)
+        is_array = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf"
+        is_number = isinstance(x, float) or (isinstance(x, int) and abs(x) < 2**31)
+        return strongly_typed(x) if isinstance(x, Array) or is_array or is_number else None
 
-    return jax.tree.map(keep, dict(given)) if isinstance(given, Mapping) else {}
+    return keep(given) if isinstance(given, Mapping) else {}
 
 
 def scalars_of(info: Tree) -> dict[str, Any]:

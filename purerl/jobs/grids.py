@@ -11,6 +11,7 @@ import numpy as np
 
 from purerl.agents import Agent
 from purerl.agents.changes import ONE_OF, applied
+from purerl.base.pytrees import by_path
 from purerl.base.rules import Count
 from purerl.base.schedules import is_schedule, resolved, schedules_in
 from purerl.envs import Env, EnvLike, make_env
@@ -125,6 +126,7 @@ def _network_change(agent: Agent, key: str, value: Any) -> dict[str, Any]:
     if not setting:
         return {name: value}
     old = networks[name := resolve("network", name, agent.algorithm.networks)]
+    _check_keeps_schedules(agent, "networks", name, setting)
     old = old if isinstance(old, AddedNetwork) else network(old)
     own: dict[str, Any] = {"learning_rate": old.learning_rate, "optimizer": old.optimizer}
     return {name: network(old.module, **own | {resolve("network setting", setting, own): value})}
@@ -138,16 +140,28 @@ def _term_change(agent: Agent, kind: str, key: str, value: Any) -> dict[str, Any
         return {name: value}
     name = resolve(ONE_OF[kind], name, terms)
     old = applied(kind, terms, agent.changes[kind])[name]  # with its schedules
-    if not isinstance(agent.changes[kind].get(name), Term) and schedules_in(agent.traced):
-        start = getattr(agent.at_progress(np.float32(0)).algorithm, kind)[name]
-        if str(start) != str(terms[name]):
-            raise UsageError(
-                f"the {ONE_OF[kind]} {name!r} follows a scheduled setting, which a new "
-                f"{coefficient} would drop; change the agent's settings instead"
-            )
+    _check_keeps_schedules(agent, kind, name, f"coefficients/{coefficient}")
     if coefficient == "on":
         return {name: old.replace(on=term(old.function, on=value).on)}
     return {name: _with_coefficient(old, name, coefficient, value)}
+
+
+def _check_keeps_schedules(agent: Agent, kind: str, name: str, changing: str) -> None:
+    """A part that the agent's function makes is copied for a change, with its final values."""
+    change = agent.changes[kind].get(name)
+    steady = agent.is_built_in and not schedules_in(agent.traced)
+    if steady or isinstance(change, Term | AddedNetwork):
+        return
+    final, *earlier = (
+        by_path(getattr(agent.at_progress(progress).algorithm, kind)[name])
+        for progress in (None, 0.0, 0.3, 0.7)
+    )
+    for path in final.keys() - {"", changing, "" if change is None else "weight"}:
+        if not all(np.array_equal(values[path], final[path]) for values in earlier):
+            raise UsageError(
+                f"the {path} of {PREFIXES[kind]}{name} follows a schedule inside {agent.name}, "
+                "which this key would drop; change a setting of the agent instead"
+            )
 
 
 def _with_coefficient(old: Term, owner: str, name: str, value: Any) -> Term:

@@ -125,7 +125,7 @@ def _optimizers() -> list[str]:
 def _called(name: str, text: str) -> Any:
     """From text such as "linear(0.2, 0)". Nothing in it is run."""
     try:
-        call: Any = ast.parse(text.strip(), mode="eval").body
+        call: Any = ast.parse(re.sub(r"\binf\b", "1e999", text.strip()), mode="eval").body
         args = [ast.literal_eval(x) for x in call.args]
         kwargs = {x.arg: ast.literal_eval(x.value) for x in call.keywords}
         args = [args] if call.func.id == "per_env" and len(args) > 1 else args

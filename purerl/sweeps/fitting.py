@@ -126,7 +126,12 @@ def _without_usual_report(point: Point) -> Point:
 def _loaded(option: str, source: Any) -> Any:
     if is_own_code(source):
         raise UsageError(f"{option} was an object in Python, so repeat the call there")
-    source = load(source) if isinstance(source, str | os.PathLike) else source
+    try:
+        source = load(source) if isinstance(source, str | os.PathLike) else source
+    except UsageError as error:
+        text, needs_code, _ = str(error).partition("; pass it as ")
+        advice = f"; in Python, give {option}=purerl.load(folder, agent, env)"
+        raise UsageError(text + advice * bool(needs_code)) from None
     if isinstance(source, Sweep):
         raise UsageError(f"{option} takes one run; choose it with sweep.run(point, seed)")
     return source

@@ -44,7 +44,10 @@ def _train(
     key: Array, agent: Agent, env: Env, budget: Budget, log_points: int
 ) -> tuple[State, dict[str, Array]]:
     state = initial_state(key, agent, env, budget)
-    check_memory(state, agent, env)  # while tracing, so that a repeated call pays nothing
+    # Memory is checked while tracing, so that a repeated call pays nothing. The state comes first,
+    # as an iteration of an absurd size may fail to trace.
+    memory.check_fit(agent, state)
+    memory.check_fit(agent, state, trace_iteration(state, agent, env).jaxpr)
     memory.check_free(log_points * BYTES_PER_WINDOW, f"log_points={log_points}")
     log = empty_log(state, agent, env, log_points)
     state, log = run_iterations(state, log, agent, env, 0, budget.iterations)
@@ -76,20 +79,20 @@ def _advance(
     return state, {name: means[0] for name, means in log.means().items()}
 
 
-@jax.jit  # traced once, for its metrics' names, its memory and the loop
+@jax.jit
 def iterate(state: State, agent: Agent, env: Env, iteration: Array) -> tuple[State, Means]:
     state, steps, episode_metrics = collect(state, agent, env, iteration)
     state, update_metrics = update(state, agent, env, steps, iteration)
     return state, Means.of(episode_metrics, update_metrics)
 
 
-def check_memory(state: State, agent: Agent, env: Env) -> None:
-    memory.check_fit(agent, state)  # first, as an iteration of an absurd size may fail to trace
-    memory.check_fit(agent, state, iterate.trace(state, agent, env, jnp.zeros((), jnp.int32)).jaxpr)
+def trace_iteration(state: State, agent: Agent, env: Env) -> jax.stages.Traced:
+    """JAX keeps this trace, and the loop uses it again."""
+    return iterate.trace(state, agent, env, jnp.zeros((), jnp.int32))
 
 
 def empty_log(state: State, agent: Agent, env: Env, windows: int) -> Log:
-    _, metrics = iterate.eval_shape(state, agent, env, jnp.zeros((), jnp.int32))
+    _, metrics = trace_iteration(state, agent, env).out_info
     return Log.empty(metrics, windows)
 
 
@@ -101,13 +104,13 @@ def run_iterations(
     With a traced `count`, one program serves chunks of any length. With a static one, a GPU
     never waits for the host, and the result can be differentiated.
     """
-    ends = window_ends(state.budget, len(log.sums))[:-1].astype(np.int32)
+    ends = window_ends(state.budget, len(log.sums)).astype(np.int32)
     key = state.key  # it never changes, and outside the carry it can be drawn from ahead
 
     def body(done: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
         state, log = carry
         state, metrics = iterate(state.replace(key=key), agent, env, state.budget.first + done)
-        return state, log.add((done >= ends).sum(), metrics)
+        return state, log.add(jnp.minimum((done >= ends).sum(), len(ends) - 1), metrics)
 
     state, log = loop_drawing_ahead(body, start, count, (state, log))
     last = state.budget.first + start + count - 1

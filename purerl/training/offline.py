@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Algorithm
 from purerl.base.devices import device_count
 from purerl.base.pytrees import split_axis
 from purerl.errors import UsageError, brief
-from purerl.experience import Batch, Replay, Steps
+from purerl.experience import Batch, Episodes, Replay, Steps
 from purerl.experience.stored import StoredReplay, as_batch
 from purerl.training.state import State
 from purerl.updates import Context
@@ -45,4 +47,6 @@ def as_experience(
     steps = as_batch(data, task)
     out = context.outputs(state.params, steps.as_samples())
     kept = {name: split_axis(getattr(out, name), steps.reward.shape) for name in experience.keep}
-    return parts, experience.counted(steps.with_fields(**kept))
+    if isinstance(experience, Episodes):  # steps count if their episode ends within the data
+        kept["weight"] = jax.lax.cummax(steps.ended.astype(jnp.float32), 0, reverse=True)
+    return parts, steps.with_fields(**kept)

@@ -67,10 +67,9 @@ def build_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
         jax.eval_shape(lambda: parts.experience.init(example_step(parts, env, {}), budget))
     ):
         return state
-    names = info_to_store(state, agent, env)
-    info = {name: env.info_shapes()[name] for name in names}
+    info = info_to_store(state, agent, env)
     store = parts.experience.init(example_step(parts, env, info, axes=0), budget)
-    return state.replace(experience=strongly_typed(store), stored_info=names)
+    return state.replace(experience=strongly_typed(store), stored_info=tuple(info))
 
 
 def with_weights(state: State, params: dict[str, Tree], agent: Agent, env: Env) -> State:

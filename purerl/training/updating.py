@@ -1,6 +1,7 @@
 """The second half of an iteration: learning from steps."""
 
 import dataclasses
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
@@ -60,7 +61,7 @@ def update(
     updates = parts.experience.updates_per_iteration
     (learning, store), metrics = when(
         parts.experience.ready(context.clock),
-        lambda carry: fold(update_once, carry, (jnp.arange(updates), keys)),
+        partial(fold, update_once, xs=(jnp.arange(updates), keys)),
         (state.learning, state.experience),
     )
 

@@ -54,13 +54,14 @@ class Context(Replaceable):
         trained = {group for term in self.losses.values() for group in term.groups}
         return sorted(trained & self.model.added.keys())
 
+    def trained(self, params: dict[str, Tree]) -> list[str]:
+        """All groups but the added networks that no term is on."""
+        return sorted(params.keys() - (self.model.added.keys() - set(self.added_groups)))
+
     def start(self, params: dict[str, Tree], extra: Tree = ()) -> LearnerState:
         """The state before the first update."""
-        frozen = self.model.added.keys() - set(self.added_groups)
         optimizers = {
-            group: self.optimizer(group).init(real_part(weights)[0])
-            for group, weights in params.items()
-            if group not in frozen
+            x: self.optimizer(x).init(real_part(params[x])[0]) for x in self.trained(params)
         }
         return LearnerState(params, optimizers, extra)
 
@@ -142,6 +143,11 @@ class Context(Replaceable):
         def loss_of(weights: Tree) -> tuple[Array, dict[str, Array]]:
             return self.loss({**learning.params, group: whole(weights)}, batch, group)
 
+        if group not in learning.optimizer:
+            raise UsageError(
+                f"the state was made for an agent that does not train {group!r}; "
+                "start from the run's weights, with fit(..., from_weights=run)"
+            )
         weights, whole = real_part(learning.params[group])
         (value, metrics), grads = jax.value_and_grad(loss_of, has_aux=True)(weights)
         value, grads = mean_over_devices((value, grads))

@@ -55,7 +55,7 @@ class Epochs:
         context: Context,
         groups: Sequence[str] | None = None,
     ) -> tuple[LearnerState, Metrics]:
-        """Steps each of the `groups` of weights: by default, all that have an optimiser."""
+        """Steps each of the `groups` of weights: by default, all that are trained."""
         if self.minibatches == 1:
             rows, minibatch_at = jnp.arange(self.epochs), lambda _: batch
         else:
@@ -63,7 +63,7 @@ class Epochs:
 
         def step(learning: LearnerState, rows: Array) -> tuple[LearnerState, Metrics]:
             minibatch, metrics = minibatch_at(rows), {}
-            for group in groups or sorted(learning.optimizer):
+            for group in groups or context.trained(learning.params):
                 learning, group_metrics = context.gradient_step(learning, minibatch, group)
                 metrics.update(group_metrics)
             return learning, metrics

@@ -129,3 +129,12 @@ WITH_PROBE = PPO.with_networks(probe=nn.Dense(1), predictor=nn.Dense(1), target=
 def test_a_mistake_is_named(make, message):
     with pytest.raises(rl.UsageError, match=message):
         traced(make())
+
+
+def test_a_state_without_an_optimiser_for_a_network_cannot_train_it():
+    frozen = WITH_PROBE.with_metrics(x=probe_error)
+    thawed = frozen.with_losses(x=rl.term(probe_error, on="probe"))
+    with pytest.raises(rl.UsageError, match="does not train 'probe'"):
+        jax.eval_shape(
+            lambda: rl.advance(rl.init(KEY, frozen, counter(), 1), thawed, counter(), 0, 1)
+        )

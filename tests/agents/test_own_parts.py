@@ -13,6 +13,7 @@ from flax import linen as nn
 import purerl as rl
 from purerl.agents import PolicyGradient
 from purerl.experience import Replay
+from purerl.jobs.grids import agent_at
 from purerl.networks import heads
 from purerl.networks.models import action_values
 from purerl.updates import Epochs
@@ -135,3 +136,17 @@ def test_a_term_on_an_unknown_group_is_refused_in_an_own_algorithm_too():
 
     with pytest.raises(rl.UsageError, match="did you mean 'critic'"):
         jax.eval_shape(lambda: rl.train(KEY, mine(), counter(), 1))
+
+
+@rl.algorithm(rl.a2c)
+def fading(agent):
+    scaled = rl.term(lambda out, batch, c: c * batch.reward, c=1, weight=0.5 * agent.entropy_weight)
+    return agent.with_rewards(x=scaled)
+
+
+def test_a_recipe_computes_with_a_scheduled_setting_and_no_grid_key_freezes_that():
+    agent = fading(entropy_weight=rl.linear(1, 0))
+    assert agent.at_progress(0.5).algorithm.rewards["x"].weight == 0.25
+    with pytest.raises(rl.UsageError, match=r"weight of reward\.x follows a schedule"):
+        agent_at({"reward.x.c": 2.0}, agent)
+    assert agent_at({"reward.x.c": 2.0}, fading()).algorithm.rewards["x"].coefficients == {"c": 2}

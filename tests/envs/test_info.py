@@ -1,5 +1,7 @@
 """What an environment tells besides its reward."""
 
+import collections
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -123,3 +125,16 @@ def test_info_that_nothing_reads_leaves_no_trace_in_the_program():
         return lowered.as_text().count("stablehlo.")
 
     assert operations(told) == operations(untold)
+
+
+def test_info_that_jax_cannot_hold_is_left_out_and_replay_has_the_rollout_s_types():
+    def step(key, state, action, params):
+        odd = {0: state, "id": 2**40, "queue": collections.deque([state]), "level": params["level"]}
+        return state, state, 0, False, odd
+
+    params = {"level": 1}
+    env = rl.env_from_functions(lambda *_: (0.0, 0.0), step, rl.spaces.Discrete(2), params=params)
+    assert first_step(env).info == {"id": None, "queue": None, "level": 1}
+    agent = small("dqn").with_metrics(x=lambda out, batch: batch.info["level"])
+    run = jax.eval_shape(lambda: rl.train(KEY, agent, rl.make_env(env, level=rl.linear(0, 1)), 99))
+    assert run.state.stored_info == ("level",)

@@ -18,11 +18,11 @@ from tests.host_helpers import assert_same_run, main, rows_of, signal_at
 def test_descriptions_rebuild_schedules_reports_and_values_by_environment():
     agent = rl.ppo(clip=rl.linear(0.2, 0, 0.5)).with_losses(entropy=rl.linear(1e-7, 0.1))
     assert repr(build_agent({"agent": "ppo", **describe_agent(agent)})) == repr(agent)
-    varying = {"gravity": rl.linear(1, 2), "length": rl.per_env([0.1, 0.2])}
+    varying = {"gravity": rl.linear(1, 2), "length": rl.per_env([0.1, np.inf])}
     described = describe_env(
         env := rl.make_env("CartPole-v1", **varying, report={"discount": "max"})
     )
-    assert (described["env"], described["env.length"]) == ("CartPole-v1", "per_env([0.1, 0.2])")
+    assert (described["env"], described["env.length"]) == ("CartPole-v1", "per_env([0.1, inf])")
     assert_same(build_env(json.loads(json.dumps(described))), env)
 
 

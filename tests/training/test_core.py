@@ -13,7 +13,7 @@ import purerl as rl
 from purerl.agents import AGENTS
 from purerl.base.jaxprs import all_equations
 from purerl.experience.stored import as_batch
-from tests.additions import cost, counter, counter_for
+from tests.additions import cost, counter, counter_for, with_everything
 from tests.helpers import CONTINUOUS_ONLY, KEY, assert_close, small
 
 
@@ -121,3 +121,23 @@ def test_the_manual_s_walk_from_train_to_the_loss_is_the_call_stack(monkeypatch)
     walk = re.findall(r"^\| `(?:\w+\.)?(\w+)` \| `(\S+\.py)` \|", page, re.MULTILINE)
     tools = ("base/", "_speed/", "own_code/", "training/state.py", "updates/weighted.py")
     assert [(file, name) for name, file in walk] == [x for x in real if not x[0].startswith(tools)]
+
+
+def test_reinforce_learns_from_every_stored_episode_that_ends():
+    time, agent = np.arange(34), small("reinforce").with_metrics(x=cost)
+    obs, ends = np.float32(time[:, None]), time % 4 == 3
+    steps = rl.as_steps(obs, 0 * time, time, ends, 0 * ends, obs + 1, {"cost": time})
+    _, metrics = rl.update(rl.init(KEY, agent, counter(), 1), agent, counter(), steps, 0)
+    assert_close(metrics["x"], 15.5)
+
+
+def test_terms_can_read_info_that_only_the_stored_steps_have():
+    agent, env = with_everything("dqn"), "CartPole-v1"
+    obs = np.zeros((6, 4, 4))
+    steps = data(obs=obs, next_obs=obs, info={"cost": np.ones((6, 4))})
+    _, metrics = jax.eval_shape(
+        lambda: rl.update(rl.init(KEY, agent, env, 99), agent, env, steps, 0)
+    )
+    assert "loss/probe" in metrics
+    with pytest.raises(KeyError, match="cost"):
+        jax.eval_shape(lambda: rl.train(KEY, agent, env, 99))

@@ -26,7 +26,7 @@ curious = (
 
 
 def score(key, agent):
-    run = rl.train(key, agent, env, steps=100_000)
+    run = rl.train(key, agent, env, steps=40_000)
     return rl.evaluate(key, run.policy, env).returns.mean()
 
 

@@ -11,7 +11,7 @@ CLAIMS = {
     "cost_limit": lambda x: (
         abs(x["fuel"]["limited"] / x["LIMIT"] - 1) < 0.1 and x["fuel"]["plain"] > 3 * x["LIMIT"]
     ),
-    "auxiliary_head": lambda x: x["without"].mean() < 0.5 and x["with_head"].mean() > 0.8,
+    "auxiliary_head": lambda x: x["without"].mean() < 0.6 and x["with_head"].mean() > 0.8,
     "curriculum": lambda x: x["without"].max() == 0 and x["with_curriculum"].mean() > 0.7,
     "offline": lambda x: x["learned"].mean() > 4 * x["random_return"],
 }

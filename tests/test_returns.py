@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from purerl import returns
+from purerl._speed import quickly
 from purerl._speed.arithmetic import by_doubling
 from purerl.errors import UsageError
 
@@ -218,7 +219,8 @@ def test_backward_recurrence_at_any_length(solve, steps):
 
 @pytest.mark.parametrize(("platform", "loops"), [("cpu", True), ("cuda", False), ("tpu", False)])
 def test_only_the_cpu_loops_over_time(platform, loops):
-    traced = jax.jit(lambda data: call(returns.gae, data)).trace(random_rollout(0))
+    with quickly():
+        traced = jax.jit(lambda data: call(returns.gae, data)).trace(random_rollout(0))
     assert ("stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()) == loops
 
 
@@ -231,7 +233,7 @@ def test_n_step_returns_for_any_n(n):
 
 @pytest.mark.parametrize("n", [0, -1, 2.5])
 def test_n_must_be_a_positive_whole_number(n):
-    with pytest.raises(UsageError, match=f"n must be .* not {n}"):
+    with pytest.raises(UsageError, match=f"n must be .* got {n}"):
         call(returns.n_step_returns, random_rollout(0), gamma=0.9, n=n)
 
 

@@ -93,7 +93,7 @@ def schedule(function: Callable[[Any], Any]) -> Schedule:
     It can stand wherever `linear` can. Define the function once, as a new one compiles again.
     """
     try:
-        jax.eval_shape(lambda: jnp.asarray(function(jnp.zeros((), jnp.float32))))
+        jax.eval_shape(function, END)
     except TypeError as error:  # JAX's errors about traced values are of this type too
         raise UsageError(
             "schedule takes a function from a traced progress to a number, so use jax.numpy in "

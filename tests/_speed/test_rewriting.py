@@ -171,6 +171,7 @@ def test_replay_s_innermost_loop_draws_nothing_and_all_loops_have_known_lengths(
     assert "while" not in {x.primitive.name for x in equations}
 
 
+@pytest.mark.slow
 def test_without_jit_a_loss_term_sees_values():
     rewards = []
 

@@ -46,7 +46,7 @@ def test_an_added_reward_is_in_raw_units_and_reaches_the_targets(name):
     agent = small(name, gamma=0.0).with_rewards(cost=rl.term(cost, weight=-10))
     run = rl.train(KEY, agent, counter(), 8_000, log_points=1)
     assert_close(run.policy.value(np.float32([[0], [1], [2], [3]])), [-9, -19, -29, -39], atol=1.5)
-    assert (run.metrics["episode_return"], run.metrics["reward/cost"]) == ([4], [2.5])
+    assert_close([run.metrics["episode_return"], run.metrics["reward/cost"]], [[4], [2.5]])
 
 
 def test_metrics_and_frozen_networks_change_no_weight_even_where_they_are_nan():

@@ -142,8 +142,14 @@ def test_a_term_of_the_wrong_shape_is_named(function, got):
         (lambda: rl.ppo().with_losses(x=rl.term(small_values, weight=np.ones(2))), "one number"),
         (lambda: rl.ppo().with_losses(x=soft_trust), "'x'.*missing.*width"),
         (lambda: rl.ppo().with_losses(x=rl.term(small_values, scael=1)), "'x'.*scael"),
-        (lambda: rl.ppo().with_losses(x=rl.term(small_values, on="temperature")), "no temperature"),
-        (lambda: rl.term(small_values, on="critc"), "did you mean 'critic'"),
+        (
+            lambda: rl.ppo().with_losses(x=rl.term(small_values, on="temperature")),
+            "unknown network 'temperature'",
+        ),
+        (
+            lambda: rl.ppo().with_losses(x=rl.term(small_values, on="critc")),
+            "did you mean 'critic'",
+        ),
         (lambda: rl.term(small_values, scale=np.nan), "scale must be a number"),
         (lambda: rl.term(small_values, scale="a"), "functools.partial"),
         (lambda: rl.term(0.5), "takes a function"),

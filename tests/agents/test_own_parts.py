@@ -114,7 +114,7 @@ class Quantiles(heads.ActionValues):
         return out.critic_output().mean(-1)
 
 
-@rl.algorithm(rl.dqn, hidden_sizes=(8,), gamma=0.0, learning_rate=0.01)
+@rl.algorithm(rl.dqn, hidden_sizes=(8,), gamma=0.0, learning_rate=0.01, epsilon_end=1.0)
 def listening(agent):
     model = functools.partial(action_values, epsilon=0.1, head=Quantiles)
     return agent.algorithm.replace(model=model, experience=Tallying(64, 8, 1, 8, 2))

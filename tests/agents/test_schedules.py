@@ -10,6 +10,7 @@ import purerl as rl
 from purerl.agents import AGENTS
 from tests.additions import counter, counter_for, falling
 from tests.helpers import KEY, assert_close, small
+from tests.host_helpers import compiles
 
 
 def shown(out, batch, value):
@@ -29,8 +30,10 @@ def test_each_kind_of_number_follows_its_schedule_and_new_ends_compile_nothing()
     assert_close(metrics["coefficient"], [1, 2, 3, 4])
     assert_close(metrics["weight"], falling(np.arange(4) / 4))
     assert (metrics["kl"] > 1e-7).tolist() == [True, True, False, False]
-    with jax.no_tracing(True):
-        assert_close(run(-3)["coefficient"], [1, 0, -1, -2])
+    with compiles() as names:
+        metrics = run(-3)
+    assert names == []
+    assert_close(metrics["coefficient"], [1, 0, -1, -2])
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -329,6 +329,7 @@ def pushed(double=False, learning_rate=0.01, width=1.0):
         ("pushed", "--grid loss.push=5,6 --grid width=1,3 --seeds 1"),
     ],
 )
+@pytest.mark.slow
 def test_the_config_of_an_own_agent_repeats_its_run(purerl, tmp_path, agent, flags):
     own, first, second = f"tests.cli.test_command:{agent}", tmp_path / "a", tmp_path / "b"
     command = "sweep" if "--grid" in flags else "train"

@@ -18,7 +18,7 @@ from gymnax.wrappers.purerl import (
 
 import purerl as rl
 from purerl.base.pytrees import is_traced, select
-from purerl.envs import env_ids
+from purerl.envs import Outcome, env_ids
 from purerl.spaces import draw_noise, uniform_action
 from purerl.testing import Cue, Steady
 from tests.helpers import KEY, assert_close, assert_same, small
@@ -64,7 +64,7 @@ def play(env, steps=60, count=8):
         action = space.to_env(uniform_action(space, draw_noise(key, space, ()), None)[0])
         ours = env.step(key, state, action)
         *theirs, info = simulator.env.step(key, state, action, params)
-        return ours.state, (ours, ours._make([*theirs, info["final_observation"]]))
+        return ours.state, (Outcome(*ours), Outcome(*theirs, info["final_observation"]))
 
     def episode(key):
         return jax.lax.scan(step, env.reset(key)[1], jax.random.split(key, steps))[1]

@@ -25,7 +25,12 @@ def first_step(env):
 def test_a_step_has_its_info_and_still_unpacks_as_six_values():
     outcome = first_step(counter())
     *_, final_obs = six = tuple(outcome)
-    assert (len(six), final_obs, outcome.info["cost"], outcome.info["text"]) == (6, [1], 1, None)
+    assert (len(six), final_obs.tolist(), outcome.info["cost"], outcome.info["text"]) == (
+        6,
+        [1],
+        1,
+        None,
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, FlattenObservationWrapper])

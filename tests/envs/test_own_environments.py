@@ -186,7 +186,10 @@ def test_a_random_parameter_moves_those_that_follow_from_it():
     ("make", "message"),
     [
         (lambda: walk(reset=lambda key, params: jnp.zeros(2)), r"must return \(obs, state\)"),
-        (lambda: walk(step=lambda *x: (*step(*x), {})), r"step must return \(obs, state, reward"),
+        (
+            lambda: walk(step=lambda *x: (*step(*x), False, False)),
+            r"step must return \(obs, state, reward",
+        ),
         (lambda: walk(params={"mode": "easy"}), r"params\['mode'\].*number or an array"),
         (lambda: walk(actions=2), "actions must be discrete"),
         (lambda: walk(max_steps_in_episode=0), "max_steps_in_episode must be a whole number"),
@@ -307,6 +310,7 @@ def test_parameters_keep_their_type_when_one_is_set(params):
 
 
 @pytest.mark.parametrize("size", [4, 1_000], ids=["small state", "large state"])
+@pytest.mark.slow
 def test_training_can_be_differentiated_whatever_the_size_of_the_state(size):
     def reset(key, params):
         return jnp.zeros(1), jnp.full(size, params["pay"])

@@ -100,6 +100,7 @@ def test_a_signal_saves_and_the_same_call_resumes_exactly(finished, tmp_path, nu
     assert len(list((tmp_path / "checkpoints").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_kill_9_in_the_middle_of_saves_loses_nothing(tmp_path):
     out, moments = tmp_path / "killed", ["saving", "deleting", "finishing"]
     reached = []
@@ -198,6 +199,7 @@ def run_cell(source):
     return names, {"agent": agent, "env": names["Game"]()}
 
 
+@pytest.mark.slow
 def test_edited_code_never_brings_back_the_old_result(tmp_path):
     def train(code):
         return rl.fit(KEY, **code, steps=160, out=tmp_path)

@@ -10,7 +10,7 @@ from purerl.agents import AGENTS
 from tests.helpers import CONTINUOUS_ONLY, KEY
 from tests.host_helpers import STEPS, output_of, rows_of, start_python
 
-pytestmark = pytest.mark.xdist_group("devices")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

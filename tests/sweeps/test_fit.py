@@ -221,6 +221,7 @@ def injected(rate):
     return optax.chain(optax.inject_hyperparams(optax.adam)(learning_rate=rate))
 
 
+@pytest.mark.slow
 def test_a_rate_that_the_optimiser_keeps_in_its_state_follows_the_agents():
     agent = AGENT.replace(optimizer=injected, learning_rate_decay=0.9)
     options = {"steps": 160, "eval_every": None, "eval_episodes": None}

@@ -63,6 +63,7 @@ def shrink(out, batch, width):
     return (out.q(batch.action) / width) ** 2
 
 
+@pytest.mark.slow
 def test_one_compile_for_each_static_shape_with_own_coefficients():
     def agent(width, n_step):
         return AGENT.replace(n_step=n_step).with_losses(small=rl.term(shrink, width=width))

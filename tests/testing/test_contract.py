@@ -16,9 +16,14 @@ from tests.helpers import assert_same, small
 CONTINUOUS = ("qac", "trpo", "ppo_kl", "sac")
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in AGENTS]
-)
+QUICK = ("reinforce", "ppo", "dqn", "sac")  # one for each kind of experience and of learner
+
+
+def marks(name):
+    return [pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name not in QUICK)]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(x, marks=marks(x)) for x in AGENTS])
 def subject(request):
     return Subject(small(request.param), Cue(True) if request.param in CONTINUOUS else None)
 

@@ -47,6 +47,9 @@ def test_permutations_put_a_sample_in_a_minibatch_with_any_other(size, minibatch
 class Recorder:
     """In place of a context: its "weights" are the minibatches that it has been given."""
 
+    def trained(self, params):
+        return list(params)
+
     def gradient_step(self, learning, batch, group):
         seen = learning.params[group]
         seen = jnp.concatenate([seen[1:], batch.reward[None]])

@@ -213,6 +213,7 @@ def test_train_takes_every_suite(suite):
 def test_a_run_folder_can_rebuild_the_env(suite):
     env, (env_id, fields) = short(suite), TASKS[suite]
     keywords = {f"env.{k}": x for k, x in {**fields, "max_steps_in_episode": LIMIT}.items()}
+    keywords |= {"env.report": dict(env.report)} if env.report else {}
     assert describe_env(env) == {"env": env_id, **keywords}
     assert_same(build_env(describe_env(env)), env)
 

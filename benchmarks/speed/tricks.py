@@ -9,6 +9,7 @@ import numpy as np
 
 import purerl as rl
 from benchmarks.reporting import print_header, print_row, timed
+from benchmarks.speed.launches import optimized_hlo, tally
 from purerl._speed import blocks, programs
 from purerl.base import swaps
 from purerl.training import loop
@@ -41,24 +42,47 @@ VARIANTS = {
 }
 
 
-def compiled(variant, key, agent, env, steps):
+@contextlib.contextmanager
+def afresh(variant):
     jax.clear_caches()
     loop._train._by_signature.clear()
     with VARIANTS[variant]():
-        return loop._train.trace(key, agent, env, plan(agent, env, steps), 100).lower().compile()
+        yield
+
+
+def seconds(variants, agent, env, steps):
+    """[rounds, variants], with the variants in turn."""
+    arguments, runs = (jax.random.key(0), agent, rl.make_env(env)), []
+    for variant in variants:
+        with afresh(variant):
+            traced = loop._train.trace(*arguments, plan(*arguments[1:], steps), 100)
+            runs.append(traced.lower().compile())
+    return np.array([[timed(run, *arguments)[1] for run in runs] for _ in range(12)])[1:]
+
+
+def launches(variants, agent, env, steps):
+    def train(key, agent):
+        run = rl.train(key, agent, env, steps)
+        return run.params, run.means
+
+    def count(variant):
+        with afresh(variant):
+            return tally(optimized_hlo(train, (jax.random.key(0), agent)))["launches"]
+
+    return np.array([[count(variant) for variant in variants]])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    names, key, ratios = parser.parse_args().workloads, jax.random.key(0), []
-    for agent, env, steps in map(WORKLOADS.get, names):
-        arguments = (key, agent, rl.make_env(env))
-        runs = [compiled(variant, *arguments, steps) for variant in VARIANTS]
-        seconds = np.array([[timed(run, *arguments)[1] for run in runs] for _ in range(12)])[1:]
-        ratios.append(np.median(seconds / seconds[:, :1], 0))
-    print_header("Without", *names)
-    for variant, row in list(zip(VARIANTS, np.transpose(ratios), strict=True))[1:]:
+    parser.add_argument("--launches", action="store_true", help="count an H100's kernels instead")
+    parser.add_argument("--without", nargs="*", default=list(VARIANTS)[1:], choices=VARIANTS)
+    options = parser.parse_args()
+    measure, variants = launches if options.launches else seconds, ["nothing", *options.without]
+    costs = [measure(variants, *WORKLOADS[name]) for name in options.workloads]
+    ratios = [np.median(cost[:, 1:] / cost[:, :1], 0) for cost in costs]
+    print_header("Without", *options.workloads)
+    for variant, row in zip(options.without, np.transpose(ratios), strict=True):
         print_row(variant, *(f"{ratio:.2f}" for ratio in row))
 
 

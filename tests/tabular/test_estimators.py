@@ -13,7 +13,7 @@ from purerl import tabular
 from purerl.distributions import Categorical
 from purerl.training.examples import fresh_batch
 
-pytestmark = pytest.mark.xdist_group("estimators")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("estimators")]
 
 KEY = jax.random.key(0)
 GAMMA = 0.8

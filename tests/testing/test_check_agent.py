@@ -16,6 +16,8 @@ from purerl.testing.contract import check_promise
 from purerl.testing.subject import Subject
 from tests.helpers import KEY, small
 
+pytestmark = pytest.mark.slow
+
 FAULTS = ("none", "cuts at the limit", "bootstraps always", "reads the reset", "leaks")
 
 

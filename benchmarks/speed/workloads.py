@@ -1,7 +1,7 @@
 """The equal-work workloads, each set up alike for purerl and for Rejax.
 
-Both sides have separate 64-64 actor and critic networks in float32, no normalisers, and the same
-environments, batch sizes and numbers of updates.
+Both sides have separate actor and critic networks of two equal layers, no normalisers, and the
+same environments, batch sizes and numbers of updates.
 """
 
 import dataclasses
@@ -22,10 +22,21 @@ class Workload:
     buffer_size: int = 100_000
     activation: str = "relu"
     seeds: int | None = None
+    width: int = 64
+    epochs: int = 4
+    compute_dtype: str = "float32"  # of purerl's side
 
     @property
     def steps(self):
         return self.iterations * self.num_envs * self.rollout_length
+
+    def __str__(self):
+        if self.agent == "ppo":
+            sizes = f"{self.num_envs} x {self.rollout_length}, {self.epochs} x {self.minibatches}"
+        else:
+            sizes = f"{self.num_envs} envs, batch {self.batch_size}"
+        seeds = f", {self.seeds} seeds" if self.seeds else ""
+        return f"{self.env.split('-')[0]}, {self.width} {self.activation}, {sizes}{seeds}"
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -72,14 +83,18 @@ def purerl_agent(work):
     shared = {
         "learning_rate": 3e-4,
         "num_envs": work.num_envs,
-        "hidden_sizes": (64, 64),
+        "hidden_sizes": (work.width, work.width),
+        "compute_dtype": work.compute_dtype,
         "activation": work.activation,
         "normalize_observations": False,
         "normalize_rewards": False,
     }
     if work.agent == "ppo":
         return rl.ppo(
-            **shared, rollout_length=work.rollout_length, epochs=4, minibatches=work.minibatches
+            **shared,
+            rollout_length=work.rollout_length,
+            epochs=work.epochs,
+            minibatches=work.minibatches,
         )
     return getattr(rl, work.agent)(
         **shared,
@@ -125,7 +140,7 @@ def rejax_agent(work):
         "ppo": {
             "agent_kwargs": network,
             "num_steps": work.rollout_length,
-            "num_epochs": 4,
+            "num_epochs": work.epochs,
             "num_minibatches": work.minibatches,
         },
         "dqn": {**replay, "agent_kwargs": network, "ddqn": True},
@@ -133,7 +148,11 @@ def rejax_agent(work):
         "sac": {**replay, "agent_kwargs": network},
     }[work.agent]
     shared = {"num_envs": work.num_envs, "learning_rate": 3e-4}
-    return rejax_for(work.agent, work.env, work.steps, **shared, **settings)
+    made = rejax_for(work.agent, work.env, work.steps, **shared, **settings)
+    # Only some of its agents take the layers' sizes as a setting.
+    networks = {x: getattr(made, x) for x in ("actor", "critic", "agent") if hasattr(made, x)}
+    sizes = (work.width, work.width)
+    return made.replace(**{k: x.clone(hidden_layer_sizes=sizes) for k, x in networks.items()})
 
 
 def purerl_program(work):
@@ -146,6 +165,12 @@ def purerl_program(work):
 
     # No `jit` around it: this is a plain call of `train`, which compiles itself.
     return _over_seeds(train, work, purerl_agent(work), rl.make_env(work.env))
+
+
+def purerl_under_jit(work):
+    """As users write it: inside their own `jit`, with the agent and the environment closed over."""
+    train, (key, *settings) = purerl_program(work)
+    return jax.jit(lambda key: train(key, *settings)), (key,)
 
 
 def rejax_training(agent):

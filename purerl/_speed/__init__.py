@@ -4,19 +4,23 @@
 gives way to the quicker form that a module here has registered for it.
 """
 
-from purerl._speed import arithmetic, env_steps, moves, steps
-from purerl._speed.blocks import loop_drawing_ahead
+from purerl._speed import adam, arithmetic, env_steps, layers, moves, pools
+from purerl._speed.loops import Rhythm, each_iteration, in_whole_blocks
 from purerl._speed.programs import Program, compiler_options
 from purerl._speed.switch import plain_programs, quickly
 
 __all__ = [
     "Program",
+    "Rhythm",
+    "adam",
     "arithmetic",
     "compiler_options",
+    "each_iteration",
     "env_steps",
-    "loop_drawing_ahead",
+    "in_whole_blocks",
+    "layers",
     "moves",
     "plain_programs",
+    "pools",
     "quickly",
-    "steps",
 ]

@@ -31,6 +31,10 @@ class Draws:
         self._unknown = [None] * len(jax.tree.leaves(late))
 
     @property
+    def has_effects(self) -> bool:
+        return bool(self._trace.jaxpr.effects)
+
+    @property
     def at_most(self) -> Tree:
         """The shapes of all the bits that `draw` might return."""
         return [x.outvars[0].aval for x in equations(self._trace.jaxpr) if _draws_bits(x)]

@@ -85,11 +85,13 @@ def moments(x: Array, weight: Array | None = None) -> tuple[Array, Array]:
     return mean, mean_over_devices(sample_mean(jnp.square(x - mean[..., None]), weight))
 
 
-def fold(step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree) -> tuple[T, Metrics]:
+def fold(
+    step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree, unroll: bool = False
+) -> tuple[T, Metrics]:
     """`jax.lax.scan` that adds up the metrics of its steps."""
     if len(jax.tree.leaves(xs)[0]) == 1:
         return step(state, jax.tree.map(lambda x: x[0], xs))
-    state, each = jax.lax.scan(_with_means(step), state, xs)
+    state, each = jax.lax.scan(_with_means(step), state, xs, unroll=unroll)
     # Once one loss term is not finite, all are in later steps. Without those, it can be named.
     trained = np.array([name.startswith(("loss/", "grad_norm/")) for name in each], bool)
     failed = (trained & ~jnp.isfinite(each.sums[:-1, 0])).any(-1)

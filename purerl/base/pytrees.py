@@ -140,6 +140,14 @@ def scan_over_time(step: Callable[[T, Tree], tuple[T, Tree]], start: T, xs: Tree
     return jax.lax.scan(step, start, xs)
 
 
+@swappable
+def at_most(times: int, going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+    """`jax.lax.while_loop`, with a limit."""
+    return jax.lax.while_loop(
+        lambda x: (x[0] < times) & going(x[1]), lambda x: (x[0] + 1, step(x[1])), (0, start)
+    )[1]
+
+
 def all_finite(tree: Tree) -> jax.Array:
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
     return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()

@@ -50,6 +50,9 @@ class Episodic:
     draws_resets: bool
     truncates_only_at_limit: bool
     declared: Any = dataclasses.field(compare=False)
+    # Above 0, a rollout sees to the resets, and expects its episodes to last at least this long.
+    steps_per_start: int = dataclasses.field(default=0, kw_only=True)
+    restarts: bool = dataclasses.field(default=True, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -88,6 +91,8 @@ class Episodic:
         if self.draws_resets:
             return step.restarting_from(*start)
         reached = (step.obs, step.state)
+        if not self.restarts:
+            return step.then(*reached)
         return step.then(*restart_if(step.ended, self.reset, (start, params), reached))
 
     def transition(self, key: Array, state: Timed, action: Tree, params: Tree) -> Transition:

@@ -82,7 +82,9 @@ class _Wrapper:
             limit = math.ceil(env.task.max_steps / wrapper.inner_steps)
         with edition(env, *settings.values()):
             small = is_small(jax.eval_shape(lambda: wrapper.reset(jax.random.key(0), env.params)))
-        simulator = _Wrapped(wrapper, limit, small, env.simulator.truncates_only_at_limit, None)
+        spacing = 0 if small else getattr(env.simulator, "steps_per_start", 0)
+        once = env.simulator.truncates_only_at_limit
+        simulator = _Wrapped(wrapper, limit, small, once, None, steps_per_start=spacing)
         task = Task(env.task.actions, wrapper.observations, limit)
         return dataclasses.replace(env, task=task, simulator=simulator)
 

@@ -1,11 +1,17 @@
 """Time in a run, counted in iterations so that 32 bits are enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.base.pytrees import pytree, static
+from purerl.base.metrics import Metrics, fold
+from purerl.base.pytrees import Replaceable, pytree, static
+from purerl.base.swaps import swappable
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Budget:
 
 
 @pytree
-class Clock:
+class Clock(Replaceable):
     """Where a run stands. It is kept outside the run's state so that `vmap` does not batch it:
     a branch on a batched clock would run both its sides."""
 
@@ -30,6 +36,10 @@ class Clock:
     budget: Budget = static()
     update: Array | int = 0  # within the iteration
     updates_per_iteration: int = static(default=1)
+    # A loop may give the next two as constants. The branches that follow from them then vanish.
+    is_warm: Array | bool = False  # known to be past the experience's warm-up
+    turn: Array | int = 0  # the updates so far, modulo `period`
+    period: int = static(default=1)
 
     @property
     def progress(self) -> Array:
@@ -40,5 +50,23 @@ class Clock:
         """True once in so many updates."""
         if updates == 1:
             return True
+        if self.period % updates == 0:
+            return self.turn % updates == 0
         before = self.iteration % updates * self.updates_per_iteration
         return (before + self.update) % updates == 0
+
+    def at_update(self, number: Array, updates: int) -> "Clock":
+        turn = (self.turn + number) % self.period
+        return self.replace(update=number, updates_per_iteration=updates, turn=turn)
+
+
+@swappable
+def each_update(
+    step: Callable[[T, Clock, Array], tuple[T, Metrics]], clock: Clock, keys: Array, state: T
+) -> tuple[T, Metrics]:
+    """An iteration's updates: a `step` for each row of `keys`, with that update's clock."""
+
+    def numbered(state: T, row: tuple[Array, Array]) -> tuple[T, Metrics]:
+        return step(state, clock.at_update(row[0], len(keys)), row[1])
+
+    return fold(numbered, state, (jnp.arange(len(keys)), keys))

@@ -53,6 +53,10 @@ class Experience:
         """Whether this iteration has updates."""
         return True
 
+    def warm_from(self, budget: Budget) -> int:
+        """The first iteration for which a loop may set `clock.is_warm`."""
+        return 0
+
     def iterations_per_batch(self, num_envs: int) -> int:
         """How many it takes to hold as many steps as a batch has."""
         return 1

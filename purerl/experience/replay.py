@@ -109,11 +109,19 @@ class Replay(Experience):
         return _decode(take_rows(merge_axes(ring), places), like).replace(truncates_once=False)
 
     def warming_up(self, clock: Clock) -> Array:
-        return clock.iteration < self._warmup_iterations(clock.budget)
+        early = clock.iteration < self._warmup_iterations(clock.budget)
+        return jnp.logical_not(clock.is_warm) & early
 
     def ready(self, clock: Clock) -> Array | bool:
-        needed = max(self._warmup_iterations(clock.budget), math.ceil(self.window / self.length))
-        return needed <= 1 or clock.iteration + 1 >= needed
+        needed = self._iterations_needed(clock.budget)
+        return needed <= 1 or clock.is_warm | (clock.iteration + 1 >= needed)
+
+    def warm_from(self, budget: Budget) -> int:
+        needed = self._iterations_needed(budget)
+        return needed if needed > 1 else self._warmup_iterations(budget)
+
+    def _iterations_needed(self, budget: Budget) -> int:
+        return max(self._warmup_iterations(budget), math.ceil(self.window / self.length))
 
     def iterations_per_batch(self, num_envs: int) -> int:
         return math.ceil((self.window - 1 + self.batch_size / num_envs) / self.length)

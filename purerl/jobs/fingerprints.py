@@ -23,7 +23,7 @@ from purerl.jobs.job import Point
 from purerl.networks.added import AddedNetwork
 from purerl.own_code import Fingerprint, afresh, edition, fingerprint, retire
 from purerl.own_code.functions import digest
-from purerl.training.loop import iterate
+from purerl.training.loop import as_in_the_loop, iterate
 from purerl.training.starting import build_state
 from purerl.updates import Term
 
@@ -63,7 +63,8 @@ def code_digests(point: Point) -> dict[str, str]:
     """Of the programs of the "environment", and of the "agent" in it."""
 
     def first_iteration(key: jax.Array, agent: Any, env: Env, iteration: jax.Array) -> Tree:
-        return iterate(build_state(key, agent, env, point.budget), agent, env, iteration)
+        state = build_state(key, agent, env, point.budget)
+        return iterate(*as_in_the_loop(state, agent, env, iteration))
 
     def digests() -> dict[str, str]:
         agent = _program_digest(first_iteration, point.agent, point.env, np.int32(0))

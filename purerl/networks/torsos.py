@@ -40,10 +40,11 @@ def flatten(x: Tree) -> Array:
     return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(x)], -1)
 
 
-def _activate(x: Array, activation: Activation, layer_norm: bool) -> Array:
+def _hidden(x: Array, size: int, activation: Activation, layer_norm: bool) -> Array:
     if isinstance(activation, str):
         activation = ACTIVATIONS[resolve("activation", activation, ACTIVATIONS)]
-    return activation(nn.LayerNorm()(x) if layer_norm else x)
+    dense = Dense(size, hidden=True)
+    return activation(nn.LayerNorm()(dense(x))) if layer_norm else dense(x, activation)
 
 
 class MLP(nn.Module):
@@ -57,7 +58,7 @@ class MLP(nn.Module):
     def __call__(self, x: Tree) -> Array:
         x = flatten(x)
         for size in self.hidden_sizes:
-            x = _activate(Dense(size, hidden=True)(x), self.activation, self.layer_norm)
+            x = _hidden(x, size, self.activation, self.layer_norm)
         return x
 
 
@@ -86,8 +87,8 @@ class CNN(nn.Module):
             image = image.reshape(*image.shape[:3], -1)
             for size in self.channels:
                 patches = _patches(image, self.kernel_size, self.stride)
-                rows = Dense(size, hidden=True)(patches.reshape(-1, patches.shape[-1]))
-                rows = _activate(rows, self.activation, self.layer_norm)
+                rows = patches.reshape(-1, patches.shape[-1])
+                rows = _hidden(rows, size, self.activation, self.layer_norm)
                 image = rows.reshape(*patches.shape[:3], size)
             return image
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from purerl._speed import in_whole_blocks
 from purerl.base.pytrees import size_in_bytes
 from purerl.errors import UsageError
 from purerl.jobs.descriptions import title
@@ -143,7 +144,7 @@ class _Driver:
                     del wave.live[run]
                     self._watch(self.logs.end, run)
             # Chunks grow by steps, since a warm-up's speed says little about what follows it.
-            wanted = max(1, min(int(rate * _CHUNK_SECONDS), 8 * chunk, 2**30))
+            wanted = in_whole_blocks(max(1, min(int(rate * _CHUNK_SECONDS), 8 * chunk, 2**30)))
             saved = not (self.folder and self.folder.lacks_live_runs)
             chunk, early, saved = self.hosts.least(wanted, time.monotonic() < save_at, saved)  # type: ignore[assignment]
             received = self._agreed_signal()

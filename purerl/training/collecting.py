@@ -11,6 +11,7 @@ from purerl.base.metrics import Means
 from purerl.base.pytrees import Tree, repeat, scan_over_time, select, strongly_typed
 from purerl.envs import Env, EnvLike
 from purerl.envs.parallel import side_by_side
+from purerl.envs.starts import restart, without_resets
 from purerl.experience import Batch
 from purerl.networks.outputs import Outputs
 from purerl.training.episodes import LiveEpisodes, report_episodes, score_episodes, start_episodes
@@ -54,14 +55,17 @@ def roll_out(
     keys = jax.random.split(key, 2 + length * count)
     if experience.restarts:
         episodes = start_episodes(jax.random.split(keys[1], count), parts, envs, first_memory)
-    randomness = (noise.draw(keys[0], (length, count)), envs.draw(keys[2:].reshape(length, count)))
+    envs, starts = without_resets(envs, step_keys := keys[2:].reshape(length, count))
+    randomness = (noise.draw(keys[0], (length, count)), envs.draw(step_keys))
     warming_up = experience.warming_up(clock)
 
-    def step(episodes: LiveEpisodes, drawn: tuple[Array, Tree]) -> tuple[LiveEpisodes, Tree]:
+    def step(carry: tuple[LiveEpisodes, Tree], drawn: tuple[Array, Tree]) -> tuple[Tree, Tree]:
+        episodes, starts = carry
         out = Outputs(context.model, state.params, episodes.obs, episodes.memory)
         action_noise, last_noise = noise.next(episodes.noise, drawn[0])
         action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
         outcome = envs.step(drawn[1], episodes.state, jax.vmap(task.actions.to_env)(action))
+        outcome, starts = restart(envs.env, outcome, starts)
         taken = Batch(
             obs=episodes.obs,
             action=action,
@@ -77,8 +81,8 @@ def roll_out(
         memory, last_noise = select(taken.ended, start, (out.next_memory, last_noise))
         obs = task.observations.narrow(outcome.obs)
         episodes = episodes.replace(obs=obs, state=outcome.state, memory=memory, noise=last_noise)
-        return episodes, (taken, outcome.tally)
+        return (episodes, starts), (taken, outcome.tally)
 
-    episodes, (steps, tallies) = scan_over_time(step, episodes, randomness)
+    (episodes, _), (steps, tallies) = scan_over_time(step, (episodes, starts), randomness)
     once = env.simulator.truncates_only_at_limit and length <= (task.max_steps or 0)
     return episodes, experience.counted(steps.replace(truncates_once=once)), tallies

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl._speed import Program, loop_drawing_ahead
+from purerl._speed import Program, Rhythm, adam, each_iteration
 from purerl.agents import Agent
 from purerl.base.metrics import Means
 from purerl.base.rules import MAX_INT32, Count
 from purerl.envs import Env, EnvLike, make_env
-from purerl.experience import Budget
+from purerl.experience import Budget, Clock
 from purerl.training import divergence, memory
 from purerl.training.collecting import collect
 from purerl.training.episodes import with_report
@@ -80,15 +80,29 @@ def _advance(
 
 
 @jax.jit
-def iterate(state: State, agent: Agent, env: Env, iteration: Array) -> tuple[State, Means]:
-    state, steps, episode_metrics = collect(state, agent, env, iteration)
-    state, update_metrics = update(state, agent, env, steps, iteration)
+def iterate(state: State, agent: Agent, env: Env, clock: Clock) -> tuple[State, Means]:
+    state, steps, episode_metrics = collect(state, agent, env, clock)
+    state, update_metrics = update(state, agent, env, steps, clock)
     return state, Means.of(episode_metrics, update_metrics)
 
 
 def trace_iteration(state: State, agent: Agent, env: Env) -> jax.stages.Traced:
     """JAX keeps this trace, and the loop uses it again."""
-    return iterate.trace(state, agent, env, jnp.zeros((), jnp.int32))
+    return iterate.trace(*as_in_the_loop(state, agent, env, 0))
+
+
+def as_in_the_loop(
+    state: State, agent: Agent, env: Env, done: int | Array
+) -> tuple[State, Agent, Env, Clock]:
+    """The arguments of `iterate`, after so many iterations."""
+    clock = _rhythm(state, agent).clock(done)
+    return state.replace(learning=adam.in_pieces(state.learning)), agent, env, clock
+
+
+def _rhythm(state: State, agent: Agent) -> Rhythm:
+    parts, budget = agent.algorithm, state.budget
+    experience, period = parts.experience, getattr(parts.learner, "actor_period_updates", 1)
+    return Rhythm(budget, experience.warm_from(budget), experience.updates_per_iteration, period)
 
 
 def empty_log(state: State, agent: Agent, env: Env, windows: int) -> Log:
@@ -101,18 +115,20 @@ def run_iterations(
 ) -> tuple[State, Log]:
     """Iterations `start` to `start + count` of the state's budget, added to their log windows.
 
-    With a traced `count`, one program serves chunks of any length. With a static one, a GPU
-    never waits for the host, and the result can be differentiated.
+    With a traced `count`, one program serves chunks of any length. With a static one, the result
+    can be differentiated.
     """
     ends = window_ends(state.budget, len(log.sums)).astype(np.int32)
     key = state.key  # it never changes, and outside the carry it can be drawn from ahead
 
-    def body(done: Array, carry: tuple[State, Log]) -> tuple[State, Log]:
-        state, log = carry
-        state, metrics = iterate(state.replace(key=key), agent, env, state.budget.first + done)
+    def body(clock: Clock, carry: tuple[State, Log]) -> tuple[State, Log]:
+        (state, log), done = carry, clock.iteration - clock.budget.first
+        state, metrics = iterate(state.replace(key=key), agent, env, clock)
         return state, log.add(jnp.minimum((done >= ends).sum(), len(ends) - 1), metrics)
 
-    state, log = loop_drawing_ahead(body, start, count, (state, log))
+    state = state.replace(learning=adam.in_pieces(state.learning))
+    state, log = each_iteration(body, _rhythm(state, agent), start, count, (state, log))
+    state = state.replace(learning=adam.whole(state.learning))
     last = state.budget.first + start + count - 1
     fault = divergence.note(state.fault, jnp.int32(last), {"weights": state.params})
     return state.replace(fault=fault), log

@@ -17,7 +17,7 @@ SHARE_FOR_RESULTS = 0.25
 """Finished runs keep their replay buffers only if all of them fit in this much of the memory."""
 
 # No compiler fuses these away, so their operands and result lie in memory together.
-_PRODUCTS = ("dot_general", "conv_general_dilated")
+_PRODUCTS = ("dot_general", "conv_general_dilated", "dense_layer")
 
 
 def free_on_host() -> int:

@@ -90,7 +90,9 @@ def as_key(key: Any) -> Array:
 
 def parts_at(iteration: Any, state: State, agent: Agent, env: Env) -> tuple[Algorithm, Context]:
     """The agent's parts in one iteration, with each schedule's value and the normaliser."""
-    clock = Clock(jnp.asarray(iteration, jnp.int32), state.budget)
+    clock = iteration
+    if not isinstance(clock, Clock):
+        clock = Clock(jnp.asarray(iteration, jnp.int32), state.budget)
     parts = agent.at_progress(clock.progress).algorithm
     return parts, parts.context(env.task, state.normalize, clock)
 
@@ -129,4 +131,6 @@ def check_state(state: State, agent: Agent, env: Env) -> None:
 
 
 def as_iteration(name: str, value: Any) -> Any:
-    return value if is_traced(value) else np.int32(Count(0, MAX_INT32)(name, value))
+    if is_traced(value) or isinstance(value, Clock):  # the loop passes a whole clock
+        return value
+    return np.int32(Count(0, MAX_INT32)(name, value))

@@ -1,18 +1,17 @@
 """The second half of an iteration: learning from steps."""
 
-import dataclasses
 from functools import partial
 
-import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Agent
 from purerl.agents.changes import check_metric_name
 from purerl.base.devices import mean_over_devices
-from purerl.base.metrics import Means, Metrics, fold, when
+from purerl.base.metrics import Means, Metrics, when
 from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import EnvLike
-from purerl.experience import Batch, Steps
+from purerl.experience import Batch, Clock, Steps
+from purerl.experience.clock import each_update
 from purerl.training import divergence
 from purerl.training.batches import learn, next_batch, take_in
 from purerl.training.offline import as_experience, is_own_rollout
@@ -46,22 +45,17 @@ def update(
     assert isinstance(steps, Batch)
     state, reward_metrics = take_in(state, steps, parts, context, own_rollout)
 
-    def update_once(carry: Tree, turn: tuple[Array, Array]) -> tuple[Tree, Metrics]:
-        (learning, store), (number, keys) = carry, turn
-        clock = dataclasses.replace(context.clock, update=number, updates_per_iteration=updates)
-        now, so_far = (
-            context.replace(clock=clock),
-            state.replace(learning=learning, experience=store),
-        )
+    def update_once(carry: Tree, clock: Clock, keys: Array) -> tuple[Tree, Metrics]:
+        (learning, store), now = carry, context.replace(clock=clock)
+        so_far = state.replace(learning=learning, experience=store)
         batch = next_batch(keys[:2], so_far, steps, parts, now, own_rollout)
         learning, metrics = learn(keys[2], learning, batch, parts, now)
         store = parts.experience.feedback(store, *now.term_inputs(learning.params, batch), clock)
         return (learning, store), metrics
 
-    updates = parts.experience.updates_per_iteration
     (learning, store), metrics = when(
         parts.experience.ready(context.clock),
-        partial(fold, update_once, xs=(jnp.arange(updates), keys)),
+        partial(each_update, update_once, context.clock, keys),
         (state.learning, state.experience),
     )
 

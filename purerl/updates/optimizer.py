@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purerl.base.pytrees import Replaceable, Scalar, Tree
+from purerl.base.swaps import swappable
 from purerl.errors import UsageError, brief
+
+# `eps_root` is too small to change a step. It gives a meta-gradient a slope at zero.
+ADAM = {"b1": 0.9, "b2": 0.999, "eps": 1e-6, "eps_root": 1e-30}
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Optimizer(Replaceable):
     def init(self, params: Tree) -> Tree:
         return self._transformation().init(self._layout(params)[0])
 
+    @swappable
     def step(
         self, params: Tree, state: Tree, grads: Tree, **extras: Any
     ) -> tuple[Tree, Tree, Array]:
@@ -44,7 +50,7 @@ class Optimizer(Replaceable):
         return restore(optax.apply_updates(weights, updates)), state, norm
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        made = (self.factory or _adam)(self.rate)
+        made = (self.factory or partial(optax.adam, **ADAM))(self.rate)
         if not hasattr(made, "update"):
             raise UsageError(f"optimizer must return an Optax transformation, got {brief(made)}")
         return optax.with_extra_args_support(made)
@@ -52,11 +58,6 @@ class Optimizer(Replaceable):
     def _layout(self, tree: Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
         # The default's state is stored as vectors. LAMB, Muon and masks need the tree.
         return ravel_pytree(tree) if self.factory is None else (tree, lambda tree: tree)
-
-
-def _adam(rate: Scalar) -> optax.GradientTransformation:
-    # `eps_root` is too small to change a step. It gives a meta-gradient a slope at zero.
-    return optax.adam(rate, eps=1e-6, eps_root=1e-30)
 
 
 def _holds_settings(state: Tree) -> bool:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.sparse.linalg import cg
 
 from purerl.base.devices import mean_over_devices
 from purerl.base.metrics import Metrics, sample_mean
-from purerl.base.pytrees import Scalar, Tree
+from purerl.base.pytrees import Scalar, Tree, at_most
 from purerl.experience import Batch
 from purerl.networks.constants import as_vector
 from purerl.updates.context import Context, LearnerState
@@ -64,13 +63,12 @@ class TrustRegion:
         def fisher_times(vector: Array) -> Array:
             return mean_over_devices(hessian_times(vector)) + self.damping * vector
 
-        direction, _ = cg(fisher_times, -gradient, maxiter=self.cg_iterations)
+        direction = _conjugate_gradient(fisher_times, -gradient, self.cg_iterations)
         curvature = -direction @ gradient  # x'Fx, as the residual of CG is orthogonal to x
         full_step = direction * jnp.sqrt(2 * self.max_kl / jnp.maximum(curvature, 1e-30))
 
         def searching(search: tuple[Array, Array, Array]) -> Array:
-            tries, accepted, _ = search
-            return ~accepted & (tries < self.backtracks)
+            return ~search[1]
 
         def attempt(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             candidate = unravel(start + _SHRINK ** search[0] * full_step)
@@ -78,7 +76,7 @@ class TrustRegion:
             return search[0] + 1, (after < before) & (divergence <= self.max_kl), divergence
 
         untried = (jnp.zeros((), jnp.float32), jnp.array(False), jnp.zeros((), jnp.float32))
-        tries, accepted, divergence = jax.lax.while_loop(searching, attempt, untried)
+        tries, accepted, divergence = at_most(self.backtracks, searching, attempt, untried)
         end = jnp.where(accepted, start + _SHRINK ** (tries - 1) * full_step, start)
         return unravel(end), {
             **metrics,
@@ -89,3 +87,23 @@ class TrustRegion:
 
 
 _SHRINK = 0.7
+_TOLERANCE = 1e-5  # of the residual, as a share of the target
+
+
+def _conjugate_gradient(times: Callable[[Array], Array], target: Array, steps: int) -> Array:
+    """The x for which `times(x)` is `target`. JAX's `cg` would ask the host at each step."""
+
+    def solve(times: Callable[[Array], Array], target: Array) -> Array:
+        def unsolved(search: tuple[Array, Array, Array]) -> Array:
+            return search[1] @ search[1] > _TOLERANCE**2 * (target @ target)
+
+        def improve(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            x, residual, direction = search
+            error, bent = residual @ residual, times(direction)
+            length = error / (direction @ bent)
+            x, residual = x + length * direction, residual - length * bent
+            return x, residual, residual + residual @ residual / error * direction
+
+        return at_most(steps, unsolved, improve, (jnp.zeros_like(target), target, target))[0]
+
+    return jax.lax.custom_linear_solve(times, target, solve, symmetric=True)

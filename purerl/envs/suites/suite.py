@@ -22,7 +22,9 @@ from purerl.envs.parameters import LIMIT
 from purerl.errors import UsageError, brief, resolve, unknown
 from purerl.own_code import never_edited
 
-SUITES = ("brax", "playground", "craftax", "jumanji")
+# A reset costs Brax and Jumanji less than a step, and the other two as much or far more.
+_STEPS_PER_START = {"brax": 4, "playground": 16, "craftax": 16, "jumanji": 4}
+SUITES = tuple(_STEPS_PER_START)
 
 Settings = tuple[tuple[str, Hashable], ...]
 
@@ -109,4 +111,5 @@ def _built(suite_name: str, task: str, settings: Settings, limit: int | None) ->
         raise UsageError(f"{env_id} cannot be built with {dict(settings)}: {error}") from error
     never_edited(env.simulator.dynamics)
     fields = {**vars(env.simulator), "draws_resets": False}  # even a small start is dear to make
+    fields["steps_per_start"] = _STEPS_PER_START[suite_name]
     return dataclasses.replace(env, simulator=Suite(**fields, built_with=settings))

@@ -1,0 +1,140 @@
+"""A dense layer's forward and backward passes: plainly, for a CPU, and for a GPU.
+
+`x` is [..., samples, inputs] and `kernel` is [..., inputs, outputs]. A forward pass gives the
+output and the activation's slope. A backward pass gives the gradients of kernel, bias and `x`.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import optimization_barrier as stored
+
+from purerl.networks.torsos import ACTIVATIONS
+
+# A product over an axis this short is a few multiplications, which fuse with their neighbours.
+_SHORT = 8
+# From here on, moving an array takes a GPU longer than starting a kernel.
+_LARGE_ELEMENTS = 2**20
+
+
+class Kind(NamedTuple):
+    activation: str | None
+    precision: str | None  # of matrix products, where the layer was called
+
+    def product(self, a: Array, b: Array) -> Array:
+        with jax.default_matmul_precision(self.precision):
+            return a @ b
+
+    def fused_product(self, a: Array, b: Array) -> Array:
+        if not 0 < a.shape[-1] <= _SHORT:
+            return self.product(a, b)
+        parts = (_wide(a[..., i : i + 1]) * b[..., i : i + 1, :] for i in range(a.shape[-1]))
+        return functools.reduce(operator.add, parts).astype(a.dtype)
+
+    def activate(self, total: Array) -> Array:
+        return ACTIVATIONS[self.activation](total) if self.activation else total
+
+    def slope(self, total: Array, output: Array) -> Array:
+        """From the output where that tells it, so that one array is kept and not two."""
+        if self.activation == "tanh":
+            return 1 - output * output
+        if self.activation == "relu":
+            return (output > 0).astype(output.dtype)
+        return jax.jvp(self.activate, (total,), (jnp.ones_like(total),))[1]
+
+
+def forward(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> list[Array]:
+    total = kind.product(x, kernel) + bias[..., None, :]
+    return [output := kind.activate(total), kind.slope(total, output)]
+
+
+def tangent(kernel: Array, x: Array, slope: Array, *moves: Array, kind: Kind) -> list[Array]:
+    of_kernel, of_bias, of_x = moves
+    total = kind.product(of_x, kernel) + kind.product(x, of_kernel) + of_bias[..., None, :]
+    return [slope * total]
+
+
+def backward(kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind) -> list[Array]:
+    pull = slope * pull
+    return [kind.product(x.mT, pull), pull.sum(-2), kind.product(pull, kernel.mT)]
+
+
+def forward_on_a_cpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> list[Array]:
+    # A CPU would make a fused `x` anew for each unit.
+    total = kind.fused_product(stored(x) if x.shape[-1] <= _SHORT else x, kernel) + bias[..., None, :]
+    return [output := kind.activate(total), kind.slope(total, output)]
+
+
+def backward_on_a_cpu(
+    kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind
+) -> list[Array]:
+    """A sum over the samples is quick where the left operand has them last, and is narrow."""
+    (inputs, outputs), pull = kernel.shape[-2:], slope * pull
+    if outputs <= _SHORT:
+        pull, turned = stored((pull, kernel.mT))
+        of_kernel = stored(kind.product(stored(pull.mT), x)).mT
+        return [of_kernel, pull.sum(-2), kind.fused_product(pull, turned)]
+    if inputs <= 2 * _SHORT:
+        both = kind.product(stored(jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1).mT), pull)
+        return [both[..., :-1, :], both[..., -1, :], kind.product(pull, kernel.mT)]
+    return [kind.product(x.mT, pull), pull.sum(-2), kind.product(pull, kernel.mT)]
+
+
+def forward_on_a_gpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> list[Array]:
+    """With the samples last, where the sums over them in the backward pass can share a kernel.
+
+    A product of default precision reads 10 bits of each mantissa, and float16 has those 10. So a
+    large layer stores as float16 what is too small to overflow it: a tanh, or else the slope.
+    """
+    total = kind.fused_product(kernel.mT, _samples_last(x)) + bias[..., None]
+    narrows = total.size >= _LARGE_ELEMENTS and kind.precision is None and x.dtype == jnp.float32
+    output = kind.activate(total)
+    if narrows and kind.activation == "tanh":
+        output = _as_stored(output)
+    slope = kind.slope(total, output)
+    if narrows and kind.activation not in (None, "tanh", "relu") and x.shape[-1] <= _SHORT:
+        slope = _as_stored(slope)
+    return [output.mT, slope.mT]
+
+
+def _as_stored(x: Array) -> Array:
+    return _wide(stored(x.astype(jnp.float16)))
+
+
+def _samples_last(x: Array) -> Array:
+    return stored(x.mT) if x.shape[-1] <= _SHORT and x.size > _LARGE_ELEMENTS // 64 else x.mT
+
+
+def backward_on_a_gpu(
+    kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind
+) -> list[Array]:
+    """A narrow layer's gradients are sums in one kernel, which reads the wide side once."""
+    (inputs, outputs), x, pull = kernel.shape[-2:], _samples_last(x), slope.mT * pull.mT
+    if 0 < inputs <= _SHORT:
+        *rows, of_bias = _sums([*_times_each_row(pull, x), _wide(pull)])
+        of_kernel = jnp.stack(rows, -2)
+    elif outputs <= _SHORT:
+        of_kernel, of_bias = jnp.stack(_sums(_times_each_row(x, pull)), -1), pull.sum(-1)
+    else:
+        of_kernel, of_bias = kind.product(x, pull.mT), pull.sum(-1)
+    of_x = kind.fused_product(kernel, pull).mT
+    return [of_kernel.astype(kernel.dtype), of_bias.astype(kernel.dtype), of_x]
+
+
+def _times_each_row(array: Array, rows: Array) -> list[Array]:
+    return [_wide(array) * rows[..., i : i + 1, :] for i in range(rows.shape[-2])]
+
+
+def _sums(arrays: Sequence[Array]) -> Sequence[Array]:
+    zeros = [jnp.zeros((), x.dtype) for x in arrays]
+    add = functools.partial(jax.tree.map, operator.add)
+    return jax.lax.reduce(list(arrays), zeros, add, (arrays[0].ndim - 1,))
+
+
+def _wide(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -1,0 +1,140 @@
+"""The loop over iterations, in a shape where an accelerator never has to ask the host what is next.
+
+It asks at each branch, and at each turn of a loop whose length is not a constant. So the warm-up
+is a loop of its own, and the rest runs in blocks of a fixed length, in which an update that is only
+due now and then has its fixed places.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purerl._speed.blocks import LONGEST, Blocks
+from purerl._speed.switch import by_backend, is_on
+from purerl.base.metrics import Metrics, fold
+from purerl.base.pytrees import at_most, is_traced, select, split_axis
+from purerl.base.swaps import in_place_of
+from purerl.experience import Budget, Clock
+from purerl.experience.clock import each_update
+
+T = TypeVar("T")
+
+_MOST_UNROLLED = 4
+_BLOCK_WITHOUT_BITS = 32
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    """When an agent's iterations differ from each other."""
+
+    budget: Budget
+    warm_from: int
+    updates: int  # in an iteration
+    period: int  # in updates, of those that are only due now and then
+
+    @property
+    def cycle(self) -> int:
+        """The iterations after which the same updates are due again."""
+        return self.period // math.gcd(self.period, self.updates)
+
+    def clock(self, done: Any, is_warm: Any = False, place: Any = None) -> Clock:
+        """After so many of the budget's iterations. `place` is the iteration's in its cycle."""
+        iteration = jnp.int32(self.budget.first + done)
+        place = iteration % self.cycle if place is None else place
+        turn = jnp.int32(place * (self.updates % self.period) % self.period)
+        return Clock(iteration, self.budget, 0, 1, jnp.asarray(is_warm), turn, self.period)
+
+
+def each_iteration(
+    body: Callable[[Clock, T], T], rhythm: Rhythm, start: Any, count: Any, carry: T
+) -> T:
+    """`body` for the budget's iterations from `start` to `start + count`."""
+    if not is_on():
+        return jax.lax.fori_loop(0, count, lambda i, x: body(rhythm.clock(start + i), x), carry)
+
+    def known(done: Array, place: int | None = None) -> tuple[Array, Array]:
+        at = (rhythm.budget.first + done) % rhythm.cycle if place is None else place
+        return jnp.asarray(place is not None), jnp.int32(at)
+
+    blocks = Blocks(lambda done, facts, x: body(rhythm.clock(done, *facts), x), known, carry)
+    has_branches = rhythm.warm_from > rhythm.budget.first or rhythm.cycle > 1
+    # A traced start with a constant count must stay differentiable. Under `vmap`, JAX refuses
+    # some effects inside a choice of backend.
+    gains = is_traced(count) or (has_branches and not is_traced(start))
+    if not gains or blocks.has_effects or rhythm.cycle > _MOST_UNROLLED:
+        return blocks.run(start, count, carry)
+    steady = partial(_traced if is_traced(count) else _constant, blocks, rhythm, start, count)
+    return by_backend(carry, cpu=partial(blocks.run, start, count), accelerator=steady)
+
+
+def _constant(blocks: Blocks, rhythm: Rhythm, start: int, count: int, carry: T) -> T:
+    first, cycle = rhythm.budget.first + start, rhythm.cycle
+    cycles = max(count - max(rhythm.warm_from - first, 0), 0) // cycle
+    # A few more iterations beside the warm-up can leave a count that has larger equal parts.
+    options = ((blocks.size_for(n, cycle), n) for n in range(cycles, max(cycles - 4, -1), -1))
+    size, cycles = max(options, key=lambda x: (min(x[0], 16), x[1]))
+    head = count - cycles * cycle
+    carry = blocks.one_by_one(start, head, carry)
+    places = [(first + head + i) % cycle for i in range(cycle)]
+    return blocks.steadily(start + head, cycles * cycle // size, size, places, carry)
+
+
+def _traced(blocks: Blocks, rhythm: Rhythm, start: Array, count: Array, carry: T) -> T:
+    first, cycle = rhythm.budget.first + start, rhythm.cycle
+    size = (blocks.power_of_two if blocks.most > 1 else _BLOCK_WITHOUT_BITS) // cycle * cycle
+    head = jnp.maximum(rhythm.warm_from - first, 0)
+    head = jnp.minimum(head + -(first + head) % cycle, count)
+    whole = (count - head) // size
+    tail = head + whole * size
+
+    # Two rounds, so that what comes before the blocks and what is left after them share their code.
+    def round_(number: Array, carry: T) -> T:
+        at, singly, many = jnp.where(
+            number == 0, jnp.array([0, head, whole]), jnp.array([tail, count - tail, 0])
+        )
+        carry = blocks.one_by_one(start + at, singly, carry)
+        return blocks.steadily(start + head, many, size, range(cycle), carry)
+
+    return jax.lax.fori_loop(0, 2, round_, carry)
+
+
+def in_whole_blocks(count: int) -> int:
+    """A little less than `count`, so that no iterations are left over after the blocks."""
+    return count if count < LONGEST else count - count % LONGEST
+
+
+@in_place_of(each_update)
+def _each_update(plain: Any, step: Any, clock: Clock, keys: Array, state: T) -> tuple[T, Metrics]:
+    updates = len(keys)
+    size = clock.period if updates % clock.period == 0 else updates
+    if clock.period == 1 or not 1 < size <= 2 * _MOST_UNROLLED:
+        return plain(step, clock, keys, state)
+    step = jax.jit(step, inline=True)  # traced once for both backends
+
+    def in_group(state: T, row: tuple[Array, Array, Array]) -> tuple[T, Metrics]:
+        place, number, keys = row
+        return step(state, clock.at_update(place, updates).replace(update=number), keys)
+
+    def group(state: T, rows: tuple[Array, Array]) -> tuple[T, Metrics]:
+        return fold(in_group, state, (np.arange(size, dtype=np.int32), *rows), unroll=True)
+
+    rows = split_axis((jnp.arange(updates), keys), (updates // size, size))
+    grouped = partial(fold, group, xs=rows)
+    return by_backend(state, cpu=partial(plain, step, clock, keys), accelerator=grouped)
+
+
+@in_place_of(at_most)
+def _at_most(plain: Any, times: int, going: Any, step: Any, start: T) -> T:
+    step = jax.jit(step, inline=True)
+
+    def all_turns(start: T) -> T:
+        return jax.lax.fori_loop(0, times, lambda _, x: select(going(x), step(x), x), start)
+
+    return by_backend(start, cpu=partial(plain, times, going, step), accelerator=all_turns)

@@ -1,5 +1,6 @@
 """Timing a call, and printing figures as Markdown tables."""
 
+import statistics
 import time
 
 import jax
@@ -20,6 +21,11 @@ def rounded(x):
 def with_range(values, show="{:.2f}".format):
     """The median, and the least and the greatest."""
     return f"{show(np.median(values))} ({show(min(values))} to {show(max(values))})"
+
+
+def summary(ratios):
+    mean, worst, best = statistics.geometric_mean(ratios), min(ratios), max(ratios)
+    return f"geometric mean {mean:.2f}, worst {worst:.2f}, best {best:.2f}"
 
 
 def print_header(*cells):

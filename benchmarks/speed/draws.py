@@ -29,7 +29,7 @@ def drawn(agent, seed, count, large=False):
     chance, families, workloads = random.Random(f"{agent} {seed} {large}"), FAMILIES[agent], []
     while len(workloads) < count:
         env = chance.choice(list(families[len(workloads) % len(families)]))
-        work = Workload(agent, env, 1, 1, buffer_size=10_000).but(
+        work = Workload(agent, env, 1, 1).but(
             width=chance.choice(WIDTHS), activation=chance.choice(ACTIVATIONS)
         )
         work = _on_policy(work, chance) if agent == "ppo" else _replay(work, chance)

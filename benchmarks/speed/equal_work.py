@@ -1,4 +1,4 @@
-"""Steps per second beside Rejax at equal work, on whatever backend JAX has."""
+"""Steps per second and compile times beside Rejax, on named workloads."""
 
 import argparse
 import statistics

@@ -47,7 +47,8 @@ def measure(agent, env, factor):
     no_warmup = {"warmup_steps": 0} if "warmup_steps" in agent.settings else {}
     agent, env, key = agent.replace(**sizes, **no_warmup), rl.make_env(env), jax.random.key(0)
     steps = plan(agent, env, 1).steps
-    each = operations(jax.make_jaxpr(lambda key: rl.train(key, agent, env, steps))(key).jaxpr)
+    with rl.plain_programs():
+        each = operations(jax.make_jaxpr(lambda key: rl.train(key, agent, env, steps))(key).jaxpr)
     count = math.ceil(WORK / each)
     seconds = statistics.median(
         timed(rl.train, key, agent, env, count * steps)[1] for _ in range(5)

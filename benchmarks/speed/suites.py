@@ -20,6 +20,7 @@ BUDGETS = {
     CRAFTAX: 100_000,
     "jumanji/Game2048-v1": 500_000,
 }
+BRAX_STEPS = {"inverted_pendulum": 204_800, "ant": 40_960}
 EPISODES = 64
 
 
@@ -48,8 +49,8 @@ def beside_brax(options):
     from brax.training.agents.ppo import networks, train
 
     jax.device_put_replicated = put_replicated
-    env = rl.make_env("brax/inverted_pendulum", backend="positional")
-    steps, parts, num_envs, rollout_length = 204_800, 4, 64, 16
+    env = rl.make_env(f"brax/{options.task}", backend="positional")
+    steps, parts, num_envs, rollout_length = BRAX_STEPS[options.task], 4, 64, 16
     agent = rl.ppo(
         learning_rate=1e-3,
         learning_rate_decay=0.0,
@@ -104,13 +105,13 @@ def beside_brax(options):
         return rl.train(jax.random.key(seed), agent, env, steps=steps).policy
 
     def theirs(seed):
-        """Brax compiles in every call, so its last part is timed apart."""
+        """Brax compiles in every call, so its first part is left out of the timing."""
         marks = []
         make_policy, params, _ = brax_train(
             seed=seed, policy_params_fn=lambda *_: marks.append(time.perf_counter())
         )
         makers.append(make_policy)
-        last_parts.append(marks[-1] - marks[-2])
+        their_parts.append((marks[-1] - marks[-parts]) / (parts - 1))
         return params
 
     def act_as_brax(params, key, obs):
@@ -120,13 +121,14 @@ def beside_brax(options):
         scores = listed(mean_return(env, act, params, EPISODES) for params, _ in runs)
         print_row(name, scores, f"{runs[0][1]:.1f}", f"{steps_per_second:,.0f}")
 
-    makers, last_parts = [], []
-    our_runs = [timed(ours, seed) for seed in range(max(options.seeds, 2))]
-    their_runs = [timed(theirs, seed) for seed in range(options.seeds)]
+    makers, their_parts, our_runs, their_runs = [], [], [timed(ours, 0)], []
+    for seed in range(options.seeds):
+        their_runs.append(timed(theirs, seed))
+        our_runs.append(timed(ours, seed + 1))
     print_header("PPO", "Return, each seed", "First run, s", "Steps/s once compiled")
     our_speed = steps / statistics.median(seconds for _, seconds in our_runs[1:])
     row("purerl", our_runs, lambda policy, key, obs: policy.act(key, obs, greedy=True), our_speed)
-    row("Brax", their_runs, act_as_brax, steps / parts / statistics.median(last_parts))
+    row("Brax", their_runs, act_as_brax, steps / parts / statistics.median(their_parts))
 
 
 def resets(options):
@@ -154,6 +156,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--tasks", nargs="+", choices=BUDGETS, default=list(BUDGETS))
+    parser.add_argument("--task", choices=BRAX_STEPS, default="inverted_pendulum", help="of brax")
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     benchmarks[options.benchmark](options)

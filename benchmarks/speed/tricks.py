@@ -9,8 +9,8 @@ import numpy as np
 
 import purerl as rl
 from benchmarks.reporting import print_header, print_row, timed
-from benchmarks.speed.launches import optimized_hlo, tally
-from purerl._speed import blocks, programs
+from benchmarks.speed.h100 import estimate
+from purerl._speed import adam, blocks, programs
 from purerl.base import swaps
 from purerl.training import loop
 from purerl.training.state import plan
@@ -30,15 +30,22 @@ def without(*names):
     return mock.patch.object(swaps, "_quicker", kept)
 
 
+@contextlib.contextmanager
+def without_pieces():
+    with without("step_through"), mock.patch.object(adam, "is_on", bool):
+        yield
+
+
 VARIANTS = {
     "nothing": contextlib.nullcontext,
     "everything": rl.plain_programs,
     "the compiler's options": lambda: mock.patch.object(programs, "compiler_options", dict),
-    "bits drawn for blocks of iterations": lambda: mock.patch.object(blocks, "is_on", bool),
+    "bits drawn for blocks of iterations": lambda: mock.patch.object(blocks, "LONGEST", 1),
     "bits drawn before a rollout": lambda: without("side_by_side"),
     "packed arrays": lambda: without("row_reader", "scan_over_time"),
     "short sums written out": lambda: without("total", "maximum", "argmax"),
-    "weights as one vector": lambda: without("step_through"),
+    "the dense layer's forms": lambda: without("dense_layer"),
+    "weights and moments in pieces": without_pieces,
 }
 
 
@@ -60,25 +67,25 @@ def seconds(variants, agent, env, steps):
     return np.array([[timed(run, *arguments)[1] for run in runs] for _ in range(12)])[1:]
 
 
-def launches(variants, agent, env, steps):
+def estimates(variants, agent, env, steps):
     def train(key, agent):
         run = rl.train(key, agent, env, steps)
         return run.params, run.means
 
-    def count(variant):
+    def cost(variant):
         with afresh(variant):
-            return tally(optimized_hlo(train, (jax.random.key(0), agent)))["launches"]
+            return estimate(train, (jax.random.key(0), agent)).seconds
 
-    return np.array([[count(variant) for variant in variants]])
+    return np.array([[cost(variant) for variant in variants]])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--launches", action="store_true", help="count an H100's kernels instead")
+    parser.add_argument("--h100", action="store_true", help="estimate an H100's times instead")
     parser.add_argument("--without", nargs="*", default=list(VARIANTS)[1:], choices=VARIANTS)
     options = parser.parse_args()
-    measure, variants = launches if options.launches else seconds, ["nothing", *options.without]
+    measure, variants = estimates if options.h100 else seconds, ["nothing", *options.without]
     costs = [measure(variants, *WORKLOADS[name]) for name in options.workloads]
     ratios = [np.median(cost[:, 1:] / cost[:, :1], 0) for cost in costs]
     print_header("Without", *options.workloads)

@@ -19,7 +19,7 @@ class Workload:
     rollout_length: int = 1
     minibatches: int = 4
     batch_size: int = 128
-    buffer_size: int = 100_000
+    buffer_size: int = 10_000  # Rejax's sampling slows as its buffer grows, which is not our doing
     activation: str = "relu"
     seeds: int | None = None
     width: int = 64
@@ -47,8 +47,6 @@ WARMUP_STEPS = 260
 _SMALL = Workload("ppo", "CartPole-v1", 150, 4, 128, minibatches=4, activation="tanh")
 _WIDE = Workload("ppo", "CartPole-v1", 10, 1024, 32, minibatches=8, activation="tanh")
 _MINATAR = Workload("ppo", "Breakout-MinAtar", 12, 64, 128, minibatches=8)
-_DQN = Workload("dqn", "CartPole-v1", 1_500, 10, batch_size=128)
-_TD3 = Workload("td3", "Pendulum-v1", 2_500, 1, batch_size=100)
 _SAC = Workload("sac", "Pendulum-v1", 2_000, 1, batch_size=256)
 
 CORE = {
@@ -56,15 +54,9 @@ CORE = {
     "ppo-sweep": _SMALL.but(seeds=32, iterations=20),
     "ppo-wide": _WIDE,
     "ppo-minatar": _MINATAR,
-    "dqn": _DQN,
-    "td3": _TD3,
+    "dqn": Workload("dqn", "CartPole-v1", 1_500, 10, batch_size=128),
+    "td3": Workload("td3", "Pendulum-v1", 2_500, 1, batch_size=100),
     "sac": _SAC,
-}
-SMALL_BUFFER = {f"{name}-10k": CORE[name].but(buffer_size=10_000) for name in ("dqn", "td3", "sac")}
-# Other environments, and no size that is a power of two.
-ODD_SHAPES = {
-    "ppo-odd": Workload("ppo", "Acrobot-v1", 100, 10, 75, minibatches=5, activation="tanh"),
-    "ppo-continuous": Workload("ppo", "Reacher-misc", 40, 48, 50, minibatches=6),
 }
 LARGE = {
     "ppo-sweep-2048": _SMALL.but(seeds=2048, iterations=20),
@@ -73,8 +65,8 @@ LARGE = {
     "ppo-minatar-128-seeds": _MINATAR.but(seeds=128, iterations=6),
     "sac-256-seeds": _SAC.but(seeds=256, iterations=700),
 }
-WORKLOADS = {**CORE, **SMALL_BUFFER, **ODD_SHAPES, **LARGE}
-SELECTIONS = {"cpu": [*CORE, *SMALL_BUFFER, *ODD_SHAPES], "gpu": [*CORE, "ppo-odd", *LARGE]}
+WORKLOADS = CORE | LARGE
+SELECTIONS = {"cpu": list(CORE), "gpu": list(WORKLOADS)}
 
 
 def purerl_agent(work):

@@ -22,12 +22,12 @@ from purerl.updates import LearnerState
 from purerl.updates.optimizer import ADAM, Optimizer
 
 
-def in_pieces(learning: LearnerState) -> LearnerState:
-    """For a loop to carry."""
+def in_pieces(learning: LearnerState, optimizer: Callable[[str], Optimizer]) -> LearnerState:
+    """For a loop to carry. `optimizer` gives each group's."""
 
-    def apart(moment: Tree, weights: Tree) -> Tree:
-        # A user's own Adam keeps a tree like the weights.
-        if not isinstance(moment, Array) or isinstance(weights, Array):
+    def apart(group: str, moment: Tree, weights: Tree) -> Tree:
+        is_default = optimizer(group).factory is None and isinstance(moment, Array)
+        if not is_default or any(x.dtype != jnp.float32 for x in jax.tree.leaves(weights)):
             return moment
         return cut(ravel_pytree(weights)[1](moment))[0]
 
@@ -37,18 +37,19 @@ def in_pieces(learning: LearnerState) -> LearnerState:
 def whole(learning: LearnerState) -> LearnerState:
     """As a run's state keeps it."""
 
-    def join(moment: Tree, weights: Tree) -> Tree:
+    def join(group: str, moment: Tree, weights: Tree) -> Tree:
         return ravel_pytree(cut(weights)[1](moment))[0] if isinstance(moment, Pieces) else moment
 
     return _with_moments(learning, join)
 
 
-def _with_moments(learning: LearnerState, change: Callable[[Tree, Tree], Tree]) -> LearnerState:
+def _with_moments(learning: LearnerState, change: Callable[..., Tree]) -> LearnerState:
     def changed(group: str, state: Tree) -> Tree:
         if (adam := _adam_in(state)) is None or group not in learning.params:
             return state
         weights = real_part(learning.params[group])[0]
-        return (adam._replace(mu=change(adam.mu, weights), nu=change(adam.nu, weights)), *state[1:])
+        mu, nu = (change(group, moment, weights) for moment in (adam.mu, adam.nu))
+        return (adam._replace(mu=mu, nu=nu), *state[1:])
 
     return learning.replace(optimizer={k: changed(k, x) for k, x in learning.optimizer.items()})
 
@@ -73,7 +74,7 @@ def _step(
     norm = optax.tree.norm([small, *filter(is_large, grads)])
     grads = Pieces(x if y is None else y for x, y in zip(grads, unravel(small), strict=True))
     most = optimizer.max_grad_norm
-    share = 1.0 if most is None else most / jnp.where(norm < most, most, norm)
+    share = 1.0 if most is None else 1 / jnp.maximum(norm / most, 1)
     grads = jax.tree.map(lambda x: share * x, grads)
     mu = optax.tree.update_moment(grads, adam.mu, ADAM["b1"], 1)
     nu = optax.tree.update_moment(grads, adam.nu, ADAM["b2"], 2)

@@ -20,6 +20,7 @@ from purerl.networks.torsos import ACTIVATIONS
 _SHORT = 8
 # From here on, moving an array takes a GPU longer than starting a kernel.
 _LARGE_ELEMENTS = 2**20
+_TELL_THEIR_SLOPE = (None, "tanh", "relu")  # by their output
 
 
 class Kind(NamedTuple):
@@ -65,9 +66,13 @@ def backward(kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind) 
 
 
 def forward_on_a_cpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> list[Array]:
-    # A CPU would make a fused `x` anew for each unit.
-    total = kind.fused_product(stored(x) if x.shape[-1] <= _SHORT else x, kernel) + bias[..., None, :]
-    return [output := kind.activate(total), kind.slope(total, output)]
+    """A narrow layer is one kernel. What it reads and gives is stored, or a CPU would make that
+    anew for each use."""
+    if x.shape[-1] > _SHORT:
+        return forward(kernel, bias, x, kind=kind)
+    total = kind.fused_product(stored(x), kernel) + bias[..., None, :]
+    total = total if kind.activation in _TELL_THEIR_SLOPE else stored(total)
+    return [output := stored(kind.activate(total)), kind.slope(total, output)]
 
 
 def backward_on_a_cpu(
@@ -80,7 +85,7 @@ def backward_on_a_cpu(
         of_kernel = stored(kind.product(stored(pull.mT), x)).mT
         return [of_kernel, pull.sum(-2), kind.fused_product(pull, turned)]
     if inputs <= 2 * _SHORT:
-        both = kind.product(stored(jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1).mT), pull)
+        both = kind.product(stored(jnp.concatenate([x, jnp.ones_like(pull[..., :1])], -1).mT), pull)
         return [both[..., :-1, :], both[..., -1, :], kind.product(pull, kernel.mT)]
     return [kind.product(x.mT, pull), pull.sum(-2), kind.product(pull, kernel.mT)]
 
@@ -89,7 +94,7 @@ def forward_on_a_gpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> lis
     """With the samples last, where the sums over them in the backward pass can share a kernel.
 
     A product of default precision reads 10 bits of each mantissa, and float16 has those 10. So a
-    large layer stores as float16 what is too small to overflow it: a tanh, or else the slope.
+    large layer stores as float16 what is too small to overflow it: a tanh, or else a slope.
     """
     total = kind.fused_product(kernel.mT, _samples_last(x)) + bias[..., None]
     narrows = total.size >= _LARGE_ELEMENTS and kind.precision is None and x.dtype == jnp.float32
@@ -97,7 +102,7 @@ def forward_on_a_gpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> lis
     if narrows and kind.activation == "tanh":
         output = _as_stored(output)
     slope = kind.slope(total, output)
-    if narrows and kind.activation not in (None, "tanh", "relu") and x.shape[-1] <= _SHORT:
+    if narrows and kind.activation not in _TELL_THEIR_SLOPE and x.shape[-1] <= _SHORT:
         slope = _as_stored(slope)
     return [output.mT, slope.mT]
 

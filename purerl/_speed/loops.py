@@ -27,7 +27,7 @@ from purerl.experience.clock import each_update
 T = TypeVar("T")
 
 _MOST_UNROLLED = 4
-_BLOCK_WITHOUT_BITS = 32
+_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,9 @@ class Rhythm:
         """After so many of the budget's iterations. `place` is the iteration's in its cycle."""
         iteration = jnp.int32(self.budget.first + done)
         place = iteration % self.cycle if place is None else place
-        turn = jnp.int32(place * (self.updates % self.period) % self.period)
-        return Clock(iteration, self.budget, 0, 1, jnp.asarray(is_warm), turn, self.period)
+        before = jnp.int32(place * (self.updates % self.period) % self.period)
+        known = {"is_warm": jnp.asarray(is_warm), "place": before}
+        return Clock(iteration, self.budget, period=self.period).replace(**known)
 
 
 def each_iteration(
@@ -88,7 +89,7 @@ def _constant(blocks: Blocks, rhythm: Rhythm, start: int, count: int, carry: T) 
 
 def _traced(blocks: Blocks, rhythm: Rhythm, start: Array, count: Array, carry: T) -> T:
     first, cycle = rhythm.budget.first + start, rhythm.cycle
-    size = (blocks.power_of_two if blocks.most > 1 else _BLOCK_WITHOUT_BITS) // cycle * cycle
+    size = (blocks.power_of_two if blocks.most > 1 else _BLOCK) // cycle * cycle
     head = jnp.maximum(rhythm.warm_from - first, 0)
     head = jnp.minimum(head + -(first + head) % cycle, count)
     whole = (count - head) // size
@@ -131,10 +132,22 @@ def _each_update(plain: Any, step: Any, clock: Clock, keys: Array, state: T) -> 
 
 
 @in_place_of(at_most)
-def _at_most(plain: Any, times: int, going: Any, step: Any, start: T) -> T:
+def _at_most(plain: Any, times: Any, going: Any, step: Any, start: T) -> T:
+    """An accelerator takes a block of turns before it asks, and drops those that were too many."""
     step = jax.jit(step, inline=True)
+    if step.trace(start).jaxpr.effects:
+        return plain(times, going, step, start)
 
-    def all_turns(start: T) -> T:
-        return jax.lax.fori_loop(0, times, lambda _, x: select(going(x), step(x), x), start)
+    def turn(_: Any, carry: tuple[Array, T]) -> tuple[Array, T]:
+        return select(goes_on(carry), (carry[0] + 1, step(carry[1])), carry)
 
-    return by_backend(start, cpu=partial(plain, times, going, step), accelerator=all_turns)
+    def goes_on(carry: tuple[Array, T]) -> Array:
+        return (carry[0] < times) & going(carry[1])
+
+    def in_blocks(start: T) -> T:
+        if not is_traced(times) and times <= _BLOCK:
+            return jax.lax.fori_loop(0, times, turn, (jnp.int32(0), start))[1]
+        block = partial(jax.lax.fori_loop, 0, _BLOCK, turn)
+        return jax.lax.while_loop(goes_on, block, (jnp.int32(0), start))[1]
+
+    return by_backend(start, cpu=partial(plain, times, going, step), accelerator=in_blocks)

@@ -79,7 +79,7 @@ def q(out: Outputs, batch: Batch) -> Array:
 
 def deterministic_policy(out: Outputs, batch: Batch) -> Array:
     """Twin critics serve the target only: the actor follows the first."""
-    return losses.deterministic_policy(out.each_q(out.action)[0])
+    return losses.deterministic_policy(out.of_first_critic.q(out.action))
 
 
 def soft_policy(out: Outputs, batch: Batch) -> Array:

@@ -141,7 +141,7 @@ def scan_over_time(step: Callable[[T, Tree], tuple[T, Tree]], start: T, xs: Tree
 
 
 @swappable
-def at_most(times: int, going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+def at_most(times: Any, going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
     """`jax.lax.while_loop`, with a limit."""
     return jax.lax.while_loop(
         lambda x: (x[0] < times) & going(x[1]), lambda x: (x[0] + 1, step(x[1])), (0, start)

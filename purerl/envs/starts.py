@@ -31,14 +31,21 @@ class Starts(Replaceable):
         return self.taken + before, self.replace(taken=self.taken + ended.sum(dtype=jnp.int32))
 
 
-def without_resets(envs: Parallel, keys: Array) -> tuple[Parallel, Starts | None]:
-    """Environments that leave their resets to `restart`, if they are of that kind."""
+def without_resets(envs: Parallel) -> Parallel:
+    """If their resets are dear, environments that leave those to `restart`."""
     simulator: Any = envs.env.simulator
     if not getattr(simulator, "steps_per_start", 0) or envs.params is not None:
-        return envs, None
+        return envs
     envs = copy.copy(envs)
     envs.env = envs.env.replace(simulator=dataclasses.replace(simulator, restarts=False))
-    return envs, first_starts(envs.env, jax.vmap(jax.vmap(lambda x: jax.random.split(x)[1]))(keys))
+    return envs
+
+
+def starts_for(env: Env, keys: Array) -> Starts | None:
+    """From a rollout's [time, env] keys. An environment that resets itself needs none."""
+    if getattr(env.simulator, "restarts", True):
+        return None
+    return first_starts(env, jax.vmap(jax.vmap(lambda key: jax.random.split(key)[1]))(keys))
 
 
 def restart(env: Env, outcome: Outcome, starts: Starts | None) -> tuple[Outcome, Starts | None]:
@@ -50,7 +57,6 @@ def restart(env: Env, outcome: Outcome, starts: Starts | None) -> tuple[Outcome,
 
 @swappable
 def first_starts(env: Env, keys: Array) -> Starts:
-    """From a rollout's [time, env] keys."""
     return Starts(keys.reshape(-1), jnp.zeros((), jnp.int32))
 
 

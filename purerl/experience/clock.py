@@ -36,9 +36,10 @@ class Clock(Replaceable):
     budget: Budget = static()
     update: Array | int = 0  # within the iteration
     updates_per_iteration: int = static(default=1)
-    # A loop may give the next two as constants. The branches that follow from them then vanish.
+    # A loop may give these as constants, and the branches that follow from them then vanish.
     is_warm: Array | bool = False  # known to be past the experience's warm-up
-    turn: Array | int = 0  # the updates so far, modulo `period`
+    place: Array | int = 0  # the updates before this iteration, modulo `period`
+    turn: Array | None = None  # the same before this update
     period: int = static(default=1)
 
     @property
@@ -50,13 +51,13 @@ class Clock(Replaceable):
         """True once in so many updates."""
         if updates == 1:
             return True
-        if self.period % updates == 0:
+        if self.turn is not None and self.period % updates == 0:
             return self.turn % updates == 0
         before = self.iteration % updates * self.updates_per_iteration
         return (before + self.update) % updates == 0
 
     def at_update(self, number: Array, updates: int) -> "Clock":
-        turn = (self.turn + number) % self.period
+        turn = (self.place + number) % self.period
         return self.replace(update=number, updates_per_iteration=updates, turn=turn)
 
 

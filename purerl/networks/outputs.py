@@ -1,6 +1,6 @@
 """What an agent's networks say about a batch of observations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -67,6 +67,14 @@ class Outputs:
     def each_q(self, action: Array) -> Array:
         """Q(s, action) of each critic, [critics, samples]."""
         return self._critic_network.head.each_q(self, action)
+
+    @property
+    def of_first_critic(self) -> "Outputs":
+        """These outputs without the other critics, which are then not computed."""
+        if self.model.critics == 1:
+            return self
+        params = {**self.params, "critic": jax.tree.map(lambda x: x[0], self.params["critic"])}
+        return replace(self, model=self.model.replace(critics=1), params=params)
 
     def critic_output(self, action: Array | None = None) -> Array:
         """What each critic's head gives, [critics, samples, ...], for an action if it takes one."""

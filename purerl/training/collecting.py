@@ -11,7 +11,7 @@ from purerl.base.metrics import Means
 from purerl.base.pytrees import Tree, repeat, scan_over_time, select, strongly_typed
 from purerl.envs import Env, EnvLike
 from purerl.envs.parallel import side_by_side
-from purerl.envs.starts import restart, without_resets
+from purerl.envs.starts import restart, starts_for, without_resets
 from purerl.experience import Batch
 from purerl.networks.outputs import Outputs
 from purerl.training.episodes import LiveEpisodes, report_episodes, score_episodes, start_episodes
@@ -55,7 +55,8 @@ def roll_out(
     keys = jax.random.split(key, 2 + length * count)
     if experience.restarts:
         episodes = start_episodes(jax.random.split(keys[1], count), parts, envs, first_memory)
-    envs, starts = without_resets(envs, step_keys := keys[2:].reshape(length, count))
+    envs, step_keys = without_resets(envs), keys[2:].reshape(length, count)
+    starts = starts_for(envs.env, step_keys)
     randomness = (noise.draw(keys[0], (length, count)), envs.draw(step_keys))
     warming_up = experience.warming_up(clock)
 

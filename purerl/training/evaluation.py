@@ -14,6 +14,7 @@ from purerl.base.pytrees import (
     Tree,
     Unpacks,
     all_finite,
+    at_most,
     is_traced,
     pytree,
     repeat,
@@ -24,6 +25,7 @@ from purerl.base.rules import MAX_INT32, Count
 from purerl.envs import Env, EnvLike, make_env
 from purerl.envs.info import Tally
 from purerl.envs.parallel import side_by_side, variants
+from purerl.envs.starts import without_resets
 from purerl.errors import UsageError, brief
 from purerl.training.memory import check_free
 from purerl.training.policy import Policy
@@ -87,8 +89,7 @@ def _evaluate(
     key: Array, policy: Policy, env: Env, episodes: int, choice: Any, max_steps: int
 ) -> Evaluation:
     def playing(carry: Tree) -> Array:
-        time, score, *_ = carry
-        return ~score.finished.all() & (time < max_steps)
+        return ~carry[1].finished.all()
 
     def play(carry: Tree) -> Tree:
         time, score, tally, obs, state, memory = carry
@@ -112,12 +113,13 @@ def _evaluate(
     # With fewer episodes than a parameter has values, they are spread evenly over those.
     most = max(variants(env).values(), default=1)
     numbers = jnp.arange(episodes) * most // episodes if most > episodes else jnp.arange(episodes)
-    envs = side_by_side(env, numbers, jnp.float32(1))  # at the end of any schedule
+    envs = without_resets(side_by_side(env, numbers, jnp.float32(1)))  # at the end of any schedule
     obs, state = envs.reset(jax.random.split(reset_key, episodes))
     zeros = partial(jnp.zeros, episodes)
     score = Evaluation(zeros(jnp.float32), zeros(jnp.int32), zeros(bool))
     memory, tally = repeat((policy.initial_memory(), Tally.empty(env.report)), episodes)
-    _, score, tally, *_ = jax.lax.while_loop(playing, play, (0, score, tally, obs, state, memory))
+    start = (jnp.int32(0), score, tally, obs, state, memory)
+    _, score, tally, *_ = at_most(max_steps, playing, play, start)
     failed, reported = jnp.isnan(score.returns), tally.reported(env.report)
     return score._replace(info={k: jnp.where(failed, jnp.nan, x) for k, x in reported.items()})
 

@@ -19,7 +19,7 @@ from purerl.training.episodes import with_report
 from purerl.training.log import BYTES_PER_WINDOW, Log, window_ends
 from purerl.training.run import Run
 from purerl.training.starting import initial_state
-from purerl.training.state import State, as_iteration, as_key, check_state, plan
+from purerl.training.state import State, as_iteration, as_key, check_state, parts_at, plan
 from purerl.training.updating import update
 
 
@@ -96,7 +96,8 @@ def as_in_the_loop(
 ) -> tuple[State, Agent, Env, Clock]:
     """The arguments of `iterate`, after so many iterations."""
     clock = _rhythm(state, agent).clock(done)
-    return state.replace(learning=adam.in_pieces(state.learning)), agent, env, clock
+    optimizer = parts_at(clock, state, agent, env)[1].optimizer
+    return state.replace(learning=adam.in_pieces(state.learning, optimizer)), agent, env, clock
 
 
 def _rhythm(state: State, agent: Agent) -> Rhythm:
@@ -126,7 +127,7 @@ def run_iterations(
         state, metrics = iterate(state.replace(key=key), agent, env, clock)
         return state, log.add(jnp.minimum((done >= ends).sum(), len(ends) - 1), metrics)
 
-    state = state.replace(learning=adam.in_pieces(state.learning))
+    state, *_ = as_in_the_loop(state, agent, env, start)
     state, log = each_iteration(body, _rhythm(state, agent), start, count, (state, log))
     state = state.replace(learning=adam.whole(state.learning))
     last = state.budget.first + start + count - 1

@@ -14,7 +14,7 @@ from jax.experimental import io_callback
 
 import purerl as rl
 from purerl._speed import writes
-from purerl._speed.blocks import loop_drawing_ahead
+from purerl._speed.blocks import Blocks
 from purerl._speed.draws import Draws
 from purerl._speed.switch import by_backend
 from purerl._speed.writes import with_fused_writes
@@ -115,6 +115,10 @@ def test_only_the_bits_that_need_nothing_later_are_drawn_early():
     keys = jax.random.split(KEY, 16)
     found = jax.vmap(lambda key: draws.finish(draws.draw(key), key, x))(keys)
     assert_same(found, jax.vmap(noisy, (0, None))(keys, x))
+
+
+def loop_drawing_ahead(body, start, count, carry):
+    return Blocks(lambda turn, _, x: body(turn, x), lambda turn: (), carry).run(start, count, carry)
 
 
 @pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])

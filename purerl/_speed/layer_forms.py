@@ -7,7 +7,7 @@ output and the activation's slope. A backward pass gives the gradients of kernel
 import functools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -96,19 +96,22 @@ def forward_on_a_gpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> lis
     A product of default precision reads 10 bits of each mantissa, and float16 has those 10. So a
     large layer stores as float16 what is too small to overflow it: a tanh, or else a slope.
     """
-    total = kind.fused_product(kernel.mT, _samples_last(x)) + bias[..., None]
-    narrows = total.size >= _LARGE_ELEMENTS and kind.precision is None and x.dtype == jnp.float32
-    output = kind.activate(total)
-    if narrows and kind.activation == "tanh":
-        output = _as_stored(output)
+    total = _wide(kind.fused_product(kernel.mT, _samples_last(x))) + _wide(bias)[..., None]
+    any_size = bounded = total.dtype  # what results are stored as
+    if total.size >= _LARGE_ELEMENTS and kind.activation:
+        rounds = x.dtype == jnp.float32 and kind.precision is None
+        any_size, bounded = x.dtype, jnp.dtype("float16") if rounds else x.dtype
+    output = _stored_as(bounded if kind.activation == "tanh" else any_size, kind.activate(total))
     slope = kind.slope(total, output)
-    if narrows and kind.activation not in _TELL_THEIR_SLOPE and x.shape[-1] <= _SHORT:
-        slope = _as_stored(slope)
-    return [output.mT, slope.mT]
+    if kind.activation not in _TELL_THEIR_SLOPE and x.shape[-1] <= _SHORT:
+        slope = _stored_as(bounded, slope)
+    if kind.activation == "relu" and any_size != total.dtype:
+        slope = jnp.sign(output)  # a comparison would be stored, beside an output that is as small
+    return [output.astype(x.dtype).mT, slope.astype(x.dtype).mT]
 
 
-def _as_stored(x: Array) -> Array:
-    return _wide(stored(x.astype(jnp.float16)))
+def _stored_as(dtype: Any, x: Array) -> Array:
+    return x if dtype == x.dtype else stored(x.astype(dtype)).astype(x.dtype)
 
 
 def _samples_last(x: Array) -> Array:
@@ -119,14 +122,16 @@ def backward_on_a_gpu(
     kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind
 ) -> list[Array]:
     """A narrow layer's gradients are sums in one kernel, which reads the wide side once."""
-    (inputs, outputs), x, pull = kernel.shape[-2:], _samples_last(x), slope.mT * pull.mT
+    (inputs, outputs), x = kernel.shape[-2:], _samples_last(x)
+    exact = _wide(slope.mT) * _wide(pull.mT)
+    pull, of_bias = exact.astype(x.dtype), exact.sum(-1)
     if 0 < inputs <= _SHORT:
-        *rows, of_bias = _sums([*_times_each_row(pull, x), _wide(pull)])
+        *rows, of_bias = _sums([*_times_each_row(exact, x), exact])
         of_kernel = jnp.stack(rows, -2)
     elif outputs <= _SHORT:
-        of_kernel, of_bias = jnp.stack(_sums(_times_each_row(x, pull)), -1), pull.sum(-1)
+        of_kernel = jnp.stack(_sums(_times_each_row(x, exact)), -1)
     else:
-        of_kernel, of_bias = kind.product(x, pull.mT), pull.sum(-1)
+        of_kernel = kind.product(x, pull.mT)
     of_x = kind.fused_product(kernel, pull).mT
     return [of_kernel.astype(kernel.dtype), of_bias.astype(kernel.dtype), of_x]
 

@@ -18,11 +18,10 @@ from jax import Array
 
 from purerl._speed.blocks import LONGEST, Blocks
 from purerl._speed.switch import by_backend, is_on
-from purerl.base.metrics import Metrics, fold
+from purerl.base.metrics import Metrics, fold, fold_in_periods
 from purerl.base.pytrees import at_most, is_traced, select, split_axis
 from purerl.base.swaps import in_place_of
 from purerl.experience import Budget, Clock
-from purerl.experience.clock import each_update
 
 T = TypeVar("T")
 
@@ -111,24 +110,21 @@ def in_whole_blocks(count: int) -> int:
     return count if count < LONGEST else count - count % LONGEST
 
 
-@in_place_of(each_update)
-def _each_update(plain: Any, step: Any, clock: Clock, keys: Array, state: T) -> tuple[T, Metrics]:
-    updates = len(keys)
-    size = clock.period if updates % clock.period == 0 else updates
-    if clock.period == 1 or not 1 < size <= 2 * _MOST_UNROLLED:
-        return plain(step, clock, keys, state)
+@in_place_of(fold_in_periods)
+def _fold_in_periods(plain: Any, step: Any, xs: Array, period: int, state: T) -> tuple[T, Metrics]:
+    """An accelerator takes a period's steps in one turn, so that each one's place is a constant."""
+    size = period if len(xs) % period == 0 else len(xs)
+    if period == 1 or not 1 < size <= 2 * _MOST_UNROLLED:
+        return plain(step, xs, period, state)
     step = jax.jit(step, inline=True)  # traced once for both backends
 
-    def in_group(state: T, row: tuple[Array, Array, Array]) -> tuple[T, Metrics]:
-        place, number, keys = row
-        return step(state, clock.at_update(place, updates).replace(update=number), keys)
-
     def group(state: T, rows: tuple[Array, Array]) -> tuple[T, Metrics]:
-        return fold(in_group, state, (np.arange(size, dtype=np.int32), *rows), unroll=True)
+        places = np.arange(size, dtype=np.int32) % period
+        return fold(step, state, (rows[0], places, rows[1]), unroll=True)
 
-    rows = split_axis((jnp.arange(updates), keys), (updates // size, size))
+    rows = split_axis((jnp.arange(len(xs), dtype=jnp.int32), xs), (len(xs) // size, size))
     grouped = partial(fold, group, xs=rows)
-    return by_backend(state, cpu=partial(plain, step, clock, keys), accelerator=grouped)
+    return by_backend(state, cpu=partial(plain, step, xs, period), accelerator=grouped)
 
 
 @in_place_of(at_most)

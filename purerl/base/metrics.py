@@ -10,6 +10,7 @@ from jax import Array
 
 from purerl.base.devices import mean_over_devices
 from purerl.base.pytrees import Tree, pytree, static
+from purerl.base.swaps import swappable
 
 T = TypeVar("T")
 
@@ -97,6 +98,15 @@ def fold(
     failed = (trained & ~jnp.isfinite(each.sums[:-1, 0])).any(-1)
     counted = jnp.where(jnp.pad(failed, (1, 0))[:, None, None], 0.0, each.sums)
     return state, Means(counted.sum(0), each.names).parts()
+
+
+@swappable
+def fold_in_periods(
+    step: Callable[[T, Any], tuple[T, Metrics]], xs: Tree, period: int, state: T
+) -> tuple[T, Metrics]:
+    """`fold`, where a step gets (its number, that number modulo `period`, its row of `xs`)."""
+    numbers = jnp.arange(len(jax.tree.leaves(xs)[0]), dtype=jnp.int32)
+    return fold(step, state, (numbers, numbers % period, xs))
 
 
 def when(

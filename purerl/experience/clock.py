@@ -1,17 +1,11 @@
 """Time in a run, counted in iterations so that 32 bits are enough."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.base.metrics import Metrics, fold
 from purerl.base.pytrees import Replaceable, pytree, static
-from purerl.base.swaps import swappable
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,18 +50,7 @@ class Clock(Replaceable):
         before = self.iteration % updates * self.updates_per_iteration
         return (before + self.update) % updates == 0
 
-    def at_update(self, number: Array, updates: int) -> "Clock":
-        turn = (self.place + number) % self.period
+    def at_update(self, number: Array, in_period: Array, updates: int) -> "Clock":
+        """For one of an iteration's `updates`. `in_period` is its `number` modulo the period."""
+        turn = (self.place + in_period) % self.period
         return self.replace(update=number, updates_per_iteration=updates, turn=turn)
-
-
-@swappable
-def each_update(
-    step: Callable[[T, Clock, Array], tuple[T, Metrics]], clock: Clock, keys: Array, state: T
-) -> tuple[T, Metrics]:
-    """An iteration's updates: a `step` for each row of `keys`, with that update's clock."""
-
-    def numbered(state: T, row: tuple[Array, Array]) -> tuple[T, Metrics]:
-        return step(state, clock.at_update(row[0], len(keys)), row[1])
-
-    return fold(numbered, state, (jnp.arange(len(keys)), keys))

@@ -7,11 +7,10 @@ from jax import Array
 from purerl.agents import Agent
 from purerl.agents.changes import check_metric_name
 from purerl.base.devices import mean_over_devices
-from purerl.base.metrics import Means, Metrics, when
+from purerl.base.metrics import Means, Metrics, fold_in_periods, when
 from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import EnvLike
-from purerl.experience import Batch, Clock, Steps
-from purerl.experience.clock import each_update
+from purerl.experience import Batch, Steps
 from purerl.training import divergence
 from purerl.training.batches import learn, next_batch, take_in
 from purerl.training.offline import as_experience, is_own_rollout
@@ -45,8 +44,10 @@ def update(
     assert isinstance(steps, Batch)
     state, reward_metrics = take_in(state, steps, parts, context, own_rollout)
 
-    def update_once(carry: Tree, clock: Clock, keys: Array) -> tuple[Tree, Metrics]:
-        (learning, store), now = carry, context.replace(clock=clock)
+    def update_once(carry: Tree, turn: tuple[Array, ...]) -> tuple[Tree, Metrics]:
+        (learning, store), (number, in_period, keys) = carry, turn
+        clock = context.clock.at_update(number, in_period, parts.experience.updates_per_iteration)
+        now = context.replace(clock=clock)
         so_far = state.replace(learning=learning, experience=store)
         batch = next_batch(keys[:2], so_far, steps, parts, now, own_rollout)
         learning, metrics = learn(keys[2], learning, batch, parts, now)
@@ -55,7 +56,7 @@ def update(
 
     (learning, store), metrics = when(
         parts.experience.ready(context.clock),
-        partial(each_update, update_once, context.clock, keys),
+        partial(fold_in_periods, update_once, keys, context.clock.period),
         (state.learning, state.experience),
     )
 

@@ -15,6 +15,8 @@ from purerl.networks.torsos import ACTIVATIONS
 from tests._speed.test_backends import as_for_cuda
 from tests.helpers import assert_close
 
+pytestmark = pytest.mark.backends
+
 
 def drawn(seed, samples, *sizes, leading=()):
     normal = functools.partial(np.random.default_rng(seed).standard_normal, dtype=np.float32)

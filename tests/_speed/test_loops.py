@@ -10,9 +10,9 @@ import pytest
 import purerl as rl
 from benchmarks.speed.h100 import Estimate
 from purerl._speed import Rhythm, each_iteration, quickly
+from purerl.base.metrics import fold_in_periods
 from purerl.base.pytrees import at_most
 from purerl.experience import Budget
-from purerl.experience.clock import each_update
 from purerl.spaces import Discrete
 from tests._speed.test_backends import as_for_cuda
 from tests._speed.test_layers import quick
@@ -22,15 +22,14 @@ from tests.helpers import KEY, assert_same, small
 def history(rhythm, start, count):
     """A hash of which updates were due, with their random bits."""
 
-    def update(total, clock, key):
-        due = (clock.is_warm | (clock.iteration >= rhythm.warm_from)) & clock.every(rhythm.period)
-        return jnp.where(
-            due, 31 * total + jax.random.bits(key) + jnp.uint32(clock.update), total
-        ), {}
-
     def body(clock, total):
+        def update(total, turn):
+            now, (number, _, key) = clock.at_update(*turn[:2], rhythm.updates), turn
+            due = (now.is_warm | (now.iteration >= rhythm.warm_from)) & now.every(rhythm.period)
+            return jnp.where(due, 31 * total + jax.random.bits(key) + jnp.uint32(number), total), {}
+
         keys = jax.random.split(jax.random.fold_in(KEY, clock.iteration), rhythm.updates)
-        return each_update(update, clock, keys, total)[0]
+        return fold_in_periods(update, keys, rhythm.period, total)[0]
 
     with quickly():
         return each_iteration(body, rhythm, start, count, jnp.zeros(1_000, jnp.uint32))[0]

@@ -168,7 +168,9 @@ def test_replay_s_innermost_loop_draws_nothing_and_all_loops_have_known_lengths(
     agent, env = small(name, rollout_length=1), "Acrobot-v1"
     program = jax.make_jaxpr(lambda key: rl.train(key, agent, env, 4_000).params)(KEY)
     equations = list(all_equations(program))
-    *_, blocks, turns = (x.params for x in equations if x.primitive.name == "scan")
+    choice = next(x for x in equations if x.params.get("branches_platforms"))
+    on_a_cpu = choice.params["branches"][choice.params["branches_platforms"].index(("cpu",))]
+    *_, blocks, turns = (x.params for x in all_equations(on_a_cpu) if x.primitive.name == "scan")
     assert blocks["length"] * turns["length"] == 1_000
     assert turns["length"] > 1
     assert "random_bits" not in {x.primitive.name for x in all_equations(turns["jaxpr"])}

@@ -123,10 +123,12 @@ def backward_on_a_gpu(
 ) -> list[Array]:
     """A narrow layer's gradients are sums in one kernel, which reads the wide side once."""
     (inputs, outputs), x = kernel.shape[-2:], _samples_last(x)
-    exact = _wide(slope.mT) * _wide(pull.mT)
+    slope, of_output = _wide(slope.mT), _wide(pull.mT)
+    exact = slope * of_output
     pull, of_bias = exact.astype(x.dtype), exact.sum(-1)
     if 0 < inputs <= _SHORT:
-        *rows, of_bias = _sums([*_times_each_row(exact, x), exact])
+        # The slope comes last in each term. A product that they all shared would be stored.
+        *rows, of_bias = _sums([*(slope * y for y in _times_each_row(of_output, x)), exact])
         of_kernel = jnp.stack(rows, -2)
     elif outputs <= _SHORT:
         of_kernel = jnp.stack(_sums(_times_each_row(x, exact)), -1)

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-# The suite's time goes on compiling. At this level that takes about half as long, and programs
-# run about as fast. Flags given from outside come later, and so win.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+# The suite's time goes on compiling. At this level that takes less time, and the tests'
+# programs run about as fast. Flags given from outside come later, and so win.
+LESS_EFFORT = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] = f"{LESS_EFFORT} {os.environ.get('XLA_FLAGS', '')}"
 
 MAPS = Path("/proc/self/maps")
 

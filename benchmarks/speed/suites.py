@@ -20,7 +20,7 @@ BUDGETS = {
     CRAFTAX: 100_000,
     "jumanji/Game2048-v1": 500_000,
 }
-BRAX_STEPS = {"inverted_pendulum": 204_800, "ant": 40_960}
+BRAX_STEPS = {"inverted_pendulum": 204_800, "ant": 20_480}
 EPISODES = 64
 
 
@@ -105,13 +105,13 @@ def beside_brax(options):
         return rl.train(jax.random.key(seed), agent, env, steps=steps).policy
 
     def theirs(seed):
-        """Brax compiles in every call, so its first part is left out of the timing."""
+        """Brax compiles in the first two parts of every call, so only the last two are timed."""
         marks = []
         make_policy, params, _ = brax_train(
             seed=seed, policy_params_fn=lambda *_: marks.append(time.perf_counter())
         )
         makers.append(make_policy)
-        their_parts.append((marks[-1] - marks[-parts]) / (parts - 1))
+        their_parts.append((marks[-1] - marks[-3]) / 2)
         return params
 
     def act_as_brax(params, key, obs):

@@ -13,9 +13,6 @@ from purerl.base.pytrees import is_traced
 from purerl.own_code import edition
 
 _FOR_A_CPU = {
-    # A training program is hundreds of small kernels, and they run no faster for more effort.
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
     # A processor without such vectors takes its widest.
     "xla_cpu_prefer_vector_width": 512,
     # A closer look at which of a loop's arrays can be overwritten saves many small copies.

@@ -32,7 +32,10 @@ def _dense_layer(
 
 
 def _is_split(aval: Any) -> bool:
-    return not aval.sharding.mesh.empty and bool(aval.sharding.mesh.explicit_axes or aval.vma)
+    """By its sharding, or by the axes of a `shard_map` over which it is known to vary."""
+    mesh, weak = aval.sharding.mesh, aval.weak_type
+    unmarked = jax.core.ShapedArray(aval.shape, aval.dtype, weak, sharding=aval.sharding)
+    return not mesh.empty and (bool(mesh.explicit_axes) or aval != unmarked)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -144,3 +144,16 @@ def test_nothing_that_could_overflow_is_stored_as_float16():
     weights, x = drawn(0, *LARGE[:3])
     for found in as_for_cuda(quick(outputs))(weights, 1e7 * x):
         assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_inside_a_user_s_shard_map(check_vma):
+    mesh, whole, split = jax.sharding.Mesh(jax.devices()[:1], "x"), jax.P(), jax.P("x")
+
+    def gradient(weights, x):
+        return jax.grad(lambda weights: jax.lax.pmean(loss(weights, x), "x"))(weights)
+
+    specs = {"mesh": mesh, "in_specs": (whole, split), "out_specs": whole, "check_vma": check_vma}
+    case = drawn(0, 4, 3, 9, 2)
+    found = jax.jit(jax.shard_map(quick(gradient), **specs))(*case)
+    jax.tree.map(assert_close, found, jax.jit(jax.grad(loss))(*case))

@@ -14,10 +14,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import optimization_barrier as stored
 
+from purerl._speed.arithmetic import SHORT
 from purerl.networks.torsos import ACTIVATIONS
 
-# A product over an axis this short is a few multiplications, which fuse with their neighbours.
-_SHORT = 8
 # From here on, moving an array takes a GPU longer than starting a kernel.
 _LARGE_ELEMENTS = 2**20
 _TELL_THEIR_SLOPE = (None, "tanh", "relu")  # by their output
@@ -32,7 +31,7 @@ class Kind(NamedTuple):
             return a @ b
 
     def fused_product(self, a: Array, b: Array) -> Array:
-        if not 0 < a.shape[-1] <= _SHORT:
+        if not 0 < a.shape[-1] <= SHORT:
             return self.product(a, b)
         parts = (_wide(a[..., i : i + 1]) * b[..., i : i + 1, :] for i in range(a.shape[-1]))
         return functools.reduce(operator.add, parts).astype(a.dtype)
@@ -68,7 +67,7 @@ def backward(kernel: Array, x: Array, slope: Array, pull: Array, *, kind: Kind) 
 def forward_on_a_cpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> list[Array]:
     """A narrow layer is one kernel. What it reads and gives is stored, or a CPU would make that
     anew for each use."""
-    if x.shape[-1] > _SHORT:
+    if x.shape[-1] > SHORT:
         return forward(kernel, bias, x, kind=kind)
     total = kind.fused_product(stored(x), kernel) + bias[..., None, :]
     total = total if kind.activation in _TELL_THEIR_SLOPE else stored(total)
@@ -80,11 +79,11 @@ def backward_on_a_cpu(
 ) -> list[Array]:
     """A sum over the samples is quick where the left operand has them last, and is narrow."""
     (inputs, outputs), pull = kernel.shape[-2:], slope * pull
-    if outputs <= _SHORT:
+    if outputs <= SHORT:
         pull, turned = stored((pull, kernel.mT))
         of_kernel = stored(kind.product(stored(pull.mT), x)).mT
         return [of_kernel, pull.sum(-2), kind.fused_product(pull, turned)]
-    if inputs <= 2 * _SHORT:
+    if inputs <= 2 * SHORT:
         both = kind.product(stored(jnp.concatenate([x, jnp.ones_like(pull[..., :1])], -1).mT), pull)
         return [both[..., :-1, :], both[..., -1, :], kind.product(pull, kernel.mT)]
     return [kind.product(x.mT, pull), pull.sum(-2), kind.product(pull, kernel.mT)]
@@ -103,7 +102,7 @@ def forward_on_a_gpu(kernel: Array, bias: Array, x: Array, *, kind: Kind) -> lis
         any_size, bounded = x.dtype, jnp.dtype("float16") if rounds else x.dtype
     output = _stored_as(bounded if kind.activation == "tanh" else any_size, kind.activate(total))
     slope = kind.slope(total, output)
-    if kind.activation not in _TELL_THEIR_SLOPE and x.shape[-1] <= _SHORT:
+    if kind.activation not in _TELL_THEIR_SLOPE and x.shape[-1] <= SHORT:
         slope = _stored_as(bounded, slope)
     if kind.activation == "relu" and any_size != total.dtype:
         slope = jnp.sign(output)  # a comparison would be stored, beside an output that is as small
@@ -115,7 +114,7 @@ def _stored_as(dtype: Any, x: Array) -> Array:
 
 
 def _samples_last(x: Array) -> Array:
-    return stored(x.mT) if x.shape[-1] <= _SHORT and x.size > _LARGE_ELEMENTS // 64 else x.mT
+    return stored(x.mT) if x.shape[-1] <= SHORT and x.size > _LARGE_ELEMENTS // 64 else x.mT
 
 
 def backward_on_a_gpu(
@@ -126,11 +125,11 @@ def backward_on_a_gpu(
     slope, of_output = _wide(slope.mT), _wide(pull.mT)
     exact = slope * of_output
     pull, of_bias = exact.astype(x.dtype), exact.sum(-1)
-    if 0 < inputs <= _SHORT:
+    if 0 < inputs <= SHORT:
         # The slope comes last in each term. A product that they all shared would be stored.
         *rows, of_bias = _sums([*(slope * y for y in _times_each_row(of_output, x)), exact])
         of_kernel = jnp.stack(rows, -2)
-    elif outputs <= _SHORT:
+    elif outputs <= SHORT:
         of_kernel = jnp.stack(_sums(_times_each_row(x, exact)), -1)
     else:
         of_kernel = kind.product(x, pull.mT)

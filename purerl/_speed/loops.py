@@ -1,4 +1,4 @@
-"""The loop over iterations, in a shape where an accelerator never has to ask the host what is next.
+"""The loop over iterations, in a shape where an accelerator seldom asks the host what is next.
 
 It asks at each branch, and at each turn of a loop whose length is not a constant. So the warm-up
 is a loop of its own, and the rest runs in blocks of a fixed length, in which an update that is only
@@ -48,8 +48,8 @@ class Rhythm:
         iteration = jnp.int32(self.budget.first + done)
         place = iteration % self.cycle if place is None else place
         before = jnp.int32(place * (self.updates % self.period) % self.period)
-        known = {"is_warm": jnp.asarray(is_warm), "place": before}
-        return Clock(iteration, self.budget, period=self.period).replace(**known)
+        warm = jnp.asarray(is_warm)
+        return Clock(iteration, self.budget, is_warm=warm, place=before, period=self.period)
 
 
 def each_iteration(

@@ -102,10 +102,10 @@ def _rollout_bytes(agent: Agent, state: Tree) -> int:
 
 
 def largest_product(jaxpr: Any) -> int:
-    """In bytes, with its operands."""
+    """In bytes, with its operands. A dense layer's second result, its slope, need not be stored."""
     products = (x for x in all_equations(jaxpr) if x.primitive.name in _PRODUCTS)
     return max(
-        (size_in_bytes([v.aval for v in (*x.invars, *x.outvars)]) for x in products), default=0
+        (size_in_bytes([v.aval for v in (*x.invars, x.outvars[0])]) for x in products), default=0
     )
 
 

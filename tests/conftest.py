@@ -8,6 +8,8 @@ import pytest
 # programs run about as fast. Flags given from outside come later, and so win.
 LESS_EFFORT = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 os.environ["XLA_FLAGS"] = f"{LESS_EFFORT} {os.environ.get('XLA_FLAGS', '')}"
+# The workers share a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 MAPS = Path("/proc/self/maps")
 

@@ -41,6 +41,7 @@ def main():
     parser.add_argument("--agents", nargs="+", default=list(AGENTS))
     parser.add_argument("--envs", nargs="+", default=CLASSIC)
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--compute-dtype", default="float32")
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
 
@@ -55,6 +56,7 @@ def main():
                 row.append("")
                 continue
             agent, steps = rl.tuned(name, env)
+            agent = agent.replace(compute_dtype=options.compute_dtype)
             scores, curves = kept_trials(agent, env, steps, options.seeds, options.out)
             jax.clear_caches()
             row.append(f"{with_interval(scores)} in {steps / 1000:,.0f}k")

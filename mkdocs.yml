@@ -42,6 +42,7 @@ nav:
       - Your own loop: docs/loop.md
       - docs/networks.md
       - docs/environments.md
+      - docs/gymnasium.md
       - docs/suites.md
       - Exact answers: docs/tabular.md
       - Exporting a policy: docs/export.md

@@ -34,6 +34,7 @@ from .envs import Env as Env
 from .envs import env_from_functions as env_from_functions
 from .envs import make_env as make_env
 from .envs import per_env as per_env
+from .envs.hosted.adapter import from_gymnasium as from_gymnasium
 from .errors import UsageError as UsageError
 from .experience import as_steps as as_steps
 from .jobs.grids import random_search as random_search

@@ -47,8 +47,8 @@ RACES = [
         ),
         "CartPole-v1",
         score=475,
-        steps=10_240,
-        peer_steps=47_500,
+        steps=20_480,
+        peer_steps=45_000,
         peer_rung=2_500,
     ),
     Race(
@@ -67,7 +67,7 @@ RACES = [
         "Acrobot-v1",
         score=-100,
         steps=20_480,
-        peer_steps=57_500,
+        peer_steps=60_000,
         peer_rung=2_500,
     ),
     Race(
@@ -86,7 +86,7 @@ RACES = [
         "Pendulum-v1",
         score=-200,
         steps=6_000,
-        peer_steps=4_500,
+        peer_steps=4_000,
         peer_rung=500,
     ),
     Race(

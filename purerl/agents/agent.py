@@ -64,6 +64,11 @@ class Agent:
         """Whether its algorithm is one of ours, whatever has been changed in it."""
         return self.factory.__module__.startswith("purerl.")
 
+    @property
+    def may_read_info(self) -> bool:
+        """Ours read none of an environment's info, unless their terms have been changed."""
+        return not self.is_built_in or bool(self.changed_advantage or any(self.changes.values()))
+
     def at_progress(self, progress: Any) -> Self:
         """The agent whose `algorithm` has each schedule's value at this share of the budget."""
         return dataclasses.replace(self, _progress=progress)

@@ -39,6 +39,7 @@ def show(arguments: argparse.Namespace) -> None:
     print("\n\n".join(text_table(rows) for rows in tables if rows[1:]))
     if envs:
         print(f"\nWith an extra, also SUITE/TASK, such as brax/hopper: {', '.join(SUITES)}")
+        print("Gymnasium's, stepped on the host: gymnasium/TASK, such as gymnasium/Acrobot-v1")
 
 
 def agent_help(arguments: argparse.Namespace) -> None:

@@ -11,11 +11,14 @@ from typing import Any
 
 from purerl.base.schedules import is_schedule, schedule
 from purerl.envs import env_ids
+from purerl.envs.make import HOSTED
 from purerl.errors import UsageError, resolve, unknown
 
 
 def named_env(name: str) -> Any:
     """The user's own environment, or else an id as the tables spell it."""
+    if name.startswith(HOSTED):  # whose ids can hold dots, and a module to import
+        return name
     if ":" in name:
         return own_env(name)
     if "." in name:
@@ -52,7 +55,14 @@ def own_env(reference: str) -> Any:
         raise UsageError(
             f"{reference} must make an environment from no arguments: {error}"
         ) from None
-    return found()
+    import gymnasium
+
+    from purerl.envs.hosted.adapter import from_gymnasium
+
+    if not isinstance(made := found(), gymnasium.Env):
+        return made
+    made.close()
+    return from_gymnasium(found)
 
 
 def with_own_schedule(value: Any) -> Any:

@@ -44,7 +44,7 @@ def action_space(space: Any) -> ActionSpace:
         return space
     needed = "actions must be discrete, a box or several discrete ones"
     try:
-        parts, structure = jax.tree.flatten(_as_tree(space), is_leaf=_is_ours)
+        parts, structure = jax.tree.flatten(as_tree(space), is_leaf=_is_ours)
     except UsageError as error:
         raise UsageError(f"{needed}: {error}") from None
     if not parts or any(map(_is_real, parts)):
@@ -166,21 +166,21 @@ def observations(example: Tree, declared: Any, binary: bool) -> Observations:
 
 def by_path(space: Any) -> dict[Any, Any]:
     """The space of each array of an observation."""
-    return dict(jax.tree.leaves_with_path(_as_tree(space), is_leaf=_is_ours))
+    return dict(jax.tree.leaves_with_path(as_tree(space), is_leaf=_is_ours))
 
 
 def _is_ours(space: Any) -> bool:
     return isinstance(space, ActionSpace)
 
 
-def _as_tree(space: Any) -> Tree:
+def as_tree(space: Any) -> Tree:
     """With plain dicts and tuples for the spaces that hold others."""
     if type(space).__name__ == "Space":  # the base class, which declares nothing
         return None
     if not (_is_ours(space) or jax.tree_util.all_leaves([space])):
-        return jax.tree.map(_as_tree, space, is_leaf=_is_ours)
+        return jax.tree.map(as_tree, space, is_leaf=_is_ours)
     if kind_of(space) in _ARRAYS:
         return space
     if isinstance(space.spaces, Mapping):
-        return {name: _as_tree(part) for name, part in space.spaces.items()}
-    return tuple(_as_tree(part) for part in space.spaces)
+        return {name: as_tree(part) for name, part in space.spaces.items()}
+    return tuple(as_tree(part) for part in space.spaces)

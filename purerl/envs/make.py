@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from purerl.base.jaxprs import depends
 from purerl.envs.env import Env
+from purerl.envs.hosted import is_hosted, stand_in
 from purerl.envs.info import as_report
 from purerl.envs.parallel import side_by_side, variants
 from purerl.envs.parameters import fitted, is_varying, standing_for, without_varying
@@ -16,6 +17,8 @@ from purerl.errors import UsageError, brief, resolve
 
 EnvLike = Any
 """An id, a gymnax environment, the pair that `gymnax.make` returns, or an `Env`."""
+
+HOSTED = "gymnasium/"
 
 
 def make_env(
@@ -28,8 +31,8 @@ def make_env(
     """An environment from an id, a gymnax instance or another one. Keywords set its parameters.
 
     Args:
-        env: An id such as "CartPole-v1" or "brax/hopper", a gymnax environment or wrapper, the
-            pair that `gymnax.make` returns, or an `Env`.
+        env: An id such as "CartPole-v1", "brax/hopper" or "gymnasium/Hopper-v5", a gymnax
+            environment or wrapper, the pair that `gymnax.make` returns, or an `Env`.
         time_limit_terminates: Whether reaching the time limit ends the task itself, so that
             nothing is bootstrapped there. By default it does only in the gymnax tasks that
             observe the time and have no other ending.
@@ -51,11 +54,16 @@ def make_env(
     if time_limit_terminates is not None:
         env = env.replace(time_limit_terminates=bool(time_limit_terminates))
     if report is not None:
-        env = env.replace(report=as_report(report, env.info_shapes() if report else {}, env.name))
+        info = stand_in(env).info_shapes() if report else {}
+        env = env.replace(report=as_report(report, info, env.name))
     return env
 
 
 def _with_values(env: EnvLike, fields: dict[str, Any]) -> Env:
+    if isinstance(env, str) and env.lower().startswith(HOSTED):
+        from purerl.envs.hosted.adapter import by_id
+
+        return by_id(HOSTED + env[len(HOSTED) :], fields)
     if isinstance(env, str) and "/" in env:
         from purerl.envs import suites
 
@@ -68,6 +76,10 @@ def _with_values(env: EnvLike, fields: dict[str, Any]) -> Env:
 
 
 def _with_varying(env: Env, given: dict[str, Any]) -> Env:
+    if is_hosted(env):
+        for name in (name for name, x in given.items() if is_varying(x)):
+            raise UsageError(f"{env.name} runs on the host, so its {name} cannot vary in a run")
+        return env
     given = {name: fitted(env.params, name, x) for name, x in given.items()}
     varying = {name: x for name, x in (env.varying | given).items() if is_varying(x)}
     if any(map(is_varying, given.values())):
@@ -96,8 +108,8 @@ def _from_gymnax(env: Any, fields: dict[str, Any]) -> Env:
     instance, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
     if isinstance(instance, type) or not hasattr(instance, "default_params"):
         raise UsageError(
-            "an environment is an id or a gymnax instance, or comes from env_from_functions; "
-            f"got {brief(env)}"
+            "an environment is an id or a gymnax instance, or comes from env_from_functions or "
+            f"from_gymnasium; got {brief(env)}"
         )
     return gymnax.adapt(instance, params, fields)
 

@@ -16,6 +16,7 @@ from purerl.base.ranges import uniform
 from purerl.envs import parameters
 from purerl.envs.env import Env, Simulator, Transition, is_small, repeated
 from purerl.envs.functions import Episodic
+from purerl.envs.hosted import is_hosted
 from purerl.envs.make import EnvLike, make_env
 from purerl.envs.parameters import LIMIT, whole_number
 from purerl.errors import UsageError, brief
@@ -48,6 +49,8 @@ def time_limit(env: EnvLike, steps: int) -> Env:
     env, steps = make_env(env), whole_number("steps", steps)
     if steps == env.task.max_steps:
         return env
+    if is_hosted(env):
+        return make_env(env, max_steps_in_episode=steps, time_limit_terminates=False)
     if steps > (env.task.max_steps or math.inf):
         return make_env(env, max_steps_in_episode=steps)
     # A cut before the task's own end is never that end.
@@ -77,6 +80,11 @@ class _Wrapper:
 
     @classmethod
     def around(cls, env: Env, limit: int | None = None, **settings: Any) -> Env:
+        if is_hosted(env):
+            raise UsageError(
+                f"{env.name} runs on the host, so {cls.kind} cannot wrap it; apply one of "
+                "gymnasium.wrappers in the function that you give to from_gymnasium"
+            )
         wrapper = cls(env.simulator, env.task.observations, env.task.max_steps, **settings)
         if limit is None and env.task.max_steps is not None:
             limit = math.ceil(env.task.max_steps / wrapper.inner_steps)

@@ -87,6 +87,13 @@ class Replay(Experience):
         """Where this iteration's rollout is written."""
         return clock.iteration % (len(ring[0]) // self.length) * self.length
 
+    def cut(self, ring: Ring, like: Batch, clock: Clock) -> Ring:
+        """With the latest steps truncated, so that no window runs on into this iteration's."""
+        row = (self.first_row(ring, clock) - 1) % len(ring[0])
+        last = _decode([x[row][None] for x in ring], like)
+        rows = _encode(last.replace(truncated=last.truncated | ~last.terminated))
+        return Ring(x.at[row].set(new[0]) for x, new in zip(ring, rows, strict=True))
+
     def sample(self, key: Array, ring: Ring, rollout: Batch, clock: Clock) -> Batch:
         """[window, batch] steps, once this iteration's `rollout` has been added."""
         rows, envs = ring[0].shape[:2]

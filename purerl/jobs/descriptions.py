@@ -11,6 +11,7 @@ from typing import Any
 from purerl.agents import AGENTS, Agent
 from purerl.base.pytrees import by_path
 from purerl.envs import Env, EnvLike, make_env
+from purerl.envs.hosted import is_hosted
 from purerl.errors import UsageError, resolve
 from purerl.jobs.config import dotted
 from purerl.jobs.fingerprints import array_digest, env_digest
@@ -127,6 +128,8 @@ def _rebuilds(description: Description, env: Env) -> bool:
         return False
     if array_digest(rebuilt.params) != array_digest(env.params):
         return False
+    if is_hosted(env):  # no program shows what it does
+        return rebuilt.simulator == env.simulator
     # gymnax environments compare by identity, so one from `gymnax.make` is judged by its code.
     return rebuilt.simulator == env.simulator or env_digest(rebuilt) == env_digest(env)
 

@@ -17,6 +17,7 @@ from purerl.base.jaxprs import all_equations
 from purerl.base.pytrees import Tree
 from purerl.base.schedules import own_functions
 from purerl.envs import Env
+from purerl.envs.hosted import is_hosted, stand_in
 from purerl.envs.parallel import at_progress
 from purerl.jobs.grids import PREFIXES
 from purerl.jobs.job import Point
@@ -67,7 +68,7 @@ def code_digests(point: Point) -> dict[str, str]:
         return iterate(*as_in_the_loop(state, agent, env, iteration))
 
     def digests() -> dict[str, str]:
-        agent = _program_digest(first_iteration, point.agent, point.env, np.int32(0))
+        agent = _program_digest(first_iteration, point.agent, stand_in(point.env), np.int32(0))
         return {"environment": env_digest(point.env), "agent": agent}
 
     with edition((point.agent, point.env)):
@@ -85,7 +86,9 @@ def env_digest(env: Env) -> str:
         obs, state = env.reset(key)
         return obs, env.step(key, state, env.task.actions.to_env(action))
 
-    return _program_digest(first_step, env, jax.eval_shape(env.task.actions.example), np.float32(0))
+    action = jax.eval_shape(env.task.actions.example)
+    text = _program_digest(first_step, stand_in(env), action, np.float32(0))
+    return text + INCOMPLETE * is_hosted(env)
 
 
 def _program_digest(function: Callable[..., Any], *args: Any) -> str:

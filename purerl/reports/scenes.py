@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from purerl.base.pytrees import Tree
 from purerl.envs import Env
+from purerl.envs.make import HOSTED
 
 _WIDTH, _HEIGHT, _CAPTION = 400, 280, 20
 _INK, _BLUE, _ORANGE, _GREY = "#222222", "#1f77b4", "#ff7f0e", "#bbbbbb"
@@ -19,10 +20,14 @@ _CHANNEL_COLORS = np.frombuffer(
 ).reshape(-1, 3)
 
 
+def has_scene(env: Env) -> bool:
+    return env.name.removeprefix(HOSTED) in _SCENES
+
+
 def scene_for(env: Env, episode: Tree) -> Callable[[Tree], Image.Image]:
     """How to draw an observation. `episode` holds all of them, to fix the scale."""
     leaves = jax.tree.leaves(episode)
-    size, draw = _SCENES.get(env.name, (None, None))
+    size, draw = _SCENES.get(env.name.removeprefix(HOSTED), (None, None))
     if draw is not None and [x.shape[1:] for x in leaves] == [(size,)]:
         return partial(_drawn, draw)
     for i, leaf in enumerate(leaves):

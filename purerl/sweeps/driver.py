@@ -8,6 +8,7 @@ from typing import Any
 
 from purerl._speed import in_whole_blocks
 from purerl.base.pytrees import size_in_bytes
+from purerl.envs.hosted import is_hosted
 from purerl.errors import UsageError
 from purerl.jobs.descriptions import title
 from purerl.jobs.job import Job
@@ -17,6 +18,8 @@ from purerl.reports.progress import Bar
 from purerl.reports.sweep import Sweep
 from purerl.storage.folder import RunFolder
 from purerl.sweeps.groups import Group
+from purerl.sweeps.hosted_groups import HostedGroup
+from purerl.sweeps.hosted_wave import hosted_wave
 from purerl.sweeps.hosts import Hosts
 from purerl.sweeps.interrupts import Signals, stop
 from purerl.sweeps.layout import choose_devices
@@ -53,6 +56,12 @@ def execute(job: Job) -> Sweep:
     return runs
 
 
+def _wave(group: Group, *args: Any) -> contextlib.AbstractContextManager[Wave]:
+    if isinstance(group, HostedGroup):
+        return hosted_wave(group, *args)
+    return contextlib.nullcontext(Wave(group, *args))
+
+
 class _Driver:
     def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
         self.job, self.options, self.stack = job, job.options, stack
@@ -61,7 +70,7 @@ class _Driver:
         self.logs = Logs(job, self.options.callback if self.hosts.leads else ())
         self.total_steps = sum(point.budget.steps for point in job.points) * job.runs_per_point
         self.records: dict[int, Record] = {}
-        self.failure: BaseException | None = None  # of a callback or the bar
+        self.failure: BaseException | None = None  # of a callback, the bar or an environment
         self.folder = None
         if self.options.out is not None:
             self.folder = stack.enter_context(RunFolder(job, self.devices))
@@ -78,7 +87,7 @@ class _Driver:
             self.records, widths = folder.records, folder.widths
             if finished:
                 return None
-        groups = [Group(self.job, runs, self.devices) for runs in self.job.groups()]
+        groups = [self._group(runs) for runs in self.job.groups()]
         all_states = sum(size_in_bytes(group.state) * len(group.runs) for group in groups)
         room = self.options.max_memory_bytes or memory.free_on_host()
         self.keeps_replay = self.job.seeds is None or all_states < room * memory.SHARE_FOR_RESULTS
@@ -100,11 +109,16 @@ class _Driver:
         self.signals = self.stack.enter_context(Signals())
         for group in groups:
             for runs in self._waves(group):
-                if received := self._train(Wave(group, runs, self.records)):
-                    return received
+                with _wave(group, runs, self.records) as wave:
+                    if received := self._train(wave):
+                        return received
         if folder is not None:
             hosts.on_leader(folder.finish)
         return self._agreed_signal()
+
+    def _group(self, runs: list[int]) -> Group:
+        kind = HostedGroup if is_hosted(self.job.point_of(runs[0]).env) else Group
+        return kind(self.job, runs, self.devices)
 
     def _waves(self, group: Group) -> Iterator[list[int]]:
         """Unfinished runs, by the iteration that they stand at, the furthest first."""
@@ -127,7 +141,8 @@ class _Driver:
             evaluations = timeline.evaluations[timeline.evaluations > before][:1]
             count = int(min(timeline.budget.iterations, checkpoint, *evaluations)) - before
             started = time.monotonic()
-            wave.advance(count := min(chunk, count))
+            wave.advance(min(chunk, count))
+            count = wave.done - before
             rate = count / max(time.monotonic() - started, 1e-6)
             wave.evaluate_if_due()
             if self.folder is not None:
@@ -135,6 +150,7 @@ class _Driver:
             self._watch(self.logs.write, wave.reports(), before)
             steps = timeline.steps(count) * len(wave.live)
             self._watch(self.bar.advance, steps, wave.latest_return())
+            self.failure = self.failure or wave.failure
 
             if finished := wave.finished():
                 self._save(wave, finished)

@@ -11,6 +11,7 @@ import numpy as np
 
 from purerl.base.devices import Devices
 from purerl.base.pytrees import Tree, size_in_bytes
+from purerl.envs.hosted import stand_in
 from purerl.errors import UsageError
 from purerl.experience.replay import is_ring
 from purerl.jobs.job import Job, Point
@@ -28,7 +29,7 @@ _SHARE_OF_FREE_MEMORY = 0.7
 
 def state_shapes(key: jax.Array, point: Point) -> State:
     """One run's state as shapes, with its keys as bits."""
-    state = initial_state.eval_shape(key, point.agent, point.env, point.budget)
+    state = initial_state.eval_shape(key, point.agent, stand_in(point.env), point.budget)
     return jax.eval_shape(without_keys, state)
 
 
@@ -107,15 +108,7 @@ class Group:
         """Each program compiles in a thread while the next one is traced."""
         layout, options = self.layout, self.job.options
         inputs = self.inputs(self.runs[:1] * layout.lanes)
-        self._source = layout.replicate(without_keys(self.job.source))
-        begin = programs.begin.trace(
-            self._source, inputs, layout, self.point.budget, options.log_points
-        )
-        self.carry = jax.tree.map(
-            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-            begin.out_info,
-            layout.shardings(begin.out_info),
-        )
+        begin = self._trace_begin(inputs)
         span = layout.replicate(np.zeros(2, np.int32))
         advance = programs.advance.trace(span, inputs, self.carry, layout)
         if (least := memory.largest_product(advance.jaxpr) // layout.width) > self.free:
@@ -129,10 +122,22 @@ class Group:
                 self.score = pool.submit(lowered.compile).result()
             self.advance, self._begin = (future.result() for future in compiling)
 
+    def _trace_begin(self, inputs: Tree) -> jax.stages.Traced:
+        """It also tells the shapes of the `carry`."""
+        layout, log_points = self.layout, self.job.options.log_points
+        self._source = layout.replicate(without_keys(self.job.source))
+        begin = programs.begin.trace(self._source, inputs, layout, self.point.budget, log_points)
+        self.carry = jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            begin.out_info,
+            layout.shardings(begin.out_info),
+        )
+        return begin
+
     def _input(self, run: int) -> Tree:
         point = self.job.point_of(run)
         key = jax.tree.map(lambda x: x[run % self.job.runs_per_point], self._keys)
-        return {"key": key, "agent": point.agent, "env": point.env}
+        return {"key": key, "agent": point.agent, "env": stand_in(point.env)}
 
     @functools.cached_property
     def _keys(self) -> Tree:

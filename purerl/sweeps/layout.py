@@ -63,8 +63,7 @@ class Layout:
         def on_device(shared: Tree, runs: Tree) -> Tree:
             if self.width > 1:
                 return jax.vmap(function, (None, 0))(shared, runs)
-            result = function(shared, _map_leaves(runs, others=lambda x: x[0]))
-            return _map_leaves(result, others=lambda x: x[None])
+            return self.of_only_run(function(shared, self.only_run(runs)))
 
         if len(self.devices) == 1:
             return on_device(shared, runs)
@@ -75,6 +74,13 @@ class Layout:
             out_specs=self._specs(out_like) if self.split else P(_RUN_AXIS),
             check_vma=False,
         )(shared, runs)
+
+    def only_run(self, runs: Tree) -> Tree:
+        """A device's run, at a width of 1."""
+        return _map_leaves(runs, others=lambda x: x[0])
+
+    def of_only_run(self, run: Tree) -> Tree:
+        return _map_leaves(run, others=lambda x: x[None])
 
     def shardings(self, tree: Tree) -> Tree:
         return jax.tree.map_with_path(lambda path, _: self._sharding(self._spec(path)), tree)

@@ -20,6 +20,7 @@ from purerl.jobs.records import with_keys, without_keys
 from purerl.sweeps.layout import Layout
 from purerl.sweeps.sources import started_from
 from purerl.training import Evaluation, Policy, State, evaluate
+from purerl.training.hosted import as_starts
 from purerl.training.loop import empty_log, run_iterations
 from purerl.training.starting import initial_state
 
@@ -33,7 +34,9 @@ def begin(source: Tree, inputs: Tree, layout: Layout, budget: Budget, log_points
     def one(source: Tree, inputs: Tree) -> Tree:
         source, inputs = with_keys((source, inputs))
         agent, env = inputs["agent"], inputs["env"]
-        state = started_from(source, initial_state(inputs["key"], agent, env, budget), agent, env)
+        starts = as_starts(env, inputs["obs"]) if "obs" in inputs else None  # from the host
+        fresh = initial_state(inputs["key"], agent, env, budget, *[starts] * (starts is not None))
+        state = started_from(source, fresh, agent, env)
         return without_keys({"state": state, "log": empty_log(state, agent, env, log_points)})
 
     if not layout.split:
@@ -66,6 +69,10 @@ def policy_arrays(state: State, agent: Agent, env: Env) -> dict[str, Tree]:
     return {name: getattr(policy, name) for name in fields if name not in ("agent", "task")}
 
 
+def evaluation_key(key: Array, done: Array | int) -> Array:
+    return jax.random.fold_in(jax.random.fold_in(key, _EVALUATION_STREAM), done)
+
+
 def means_of(result: Evaluation) -> dict[str, Array]:
     score = result.returns.mean()
     return {
@@ -88,7 +95,7 @@ def score(
         run = with_keys(run)
         state, agent, env = run["state"], run["agent"], run["env"]
         policy, greedy = Policy.of(state, agent, env), when.get("greedy", True)
-        key = jax.random.fold_in(jax.random.fold_in(run["key"], _EVALUATION_STREAM), when["done"])
+        key = evaluation_key(run["key"], when["done"])
         return means_of(evaluate(key, policy, env, episodes, greedy)), policy_arrays(
             state, agent, env
         )

@@ -22,6 +22,8 @@ from purerl.sweeps.hosts import fetch
 class Wave:
     """Spare lanes repeat the last run, and are never reported."""
 
+    failure: Exception | None = None  # of an environment on the host
+
     def __init__(self, group: Group, runs: Sequence[int], saved: Mapping[int, Record]) -> None:
         self.group, self.options = group, group.job.options
         self.timeline = group.job.timeline_of(runs[0])
@@ -40,15 +42,21 @@ class Wave:
             }
         else:
             self.done = 0
-            self._carry = group.begin(self._inputs)
+            self._carry = self._begin()
             unscored = np.full((len(lanes), len(self.timeline.evaluations)), np.nan, np.float32)
             names = EVALUATED if unscored.size else ()
             self._told = {f"evaluations/{name}": unscored.copy() for name in names}
             self._told[OTHER_WAY] = np.full(len(lanes), np.nan, np.float32)
 
+    def _begin(self) -> Tree:
+        return self.group.begin(self._inputs)
+
     def advance(self, count: int) -> None:
         span = self.group.layout.replicate(np.array([self.done, count], np.int32))
         self._carry, report = self.group.advance(span, self._inputs, self._carry)
+        self._moved_on(count, report)
+
+    def _moved_on(self, count: int, report: Tree) -> None:
         self._told.update(by_path(fetch(report)))
         self.done += count
         lanes = self.group.layout.lanes

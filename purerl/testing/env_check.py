@@ -1,6 +1,7 @@
 """Finding what goes wrong in an environment, before any training."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from purerl.base.pytrees import Tree
 from purerl.base.rules import Count
 from purerl.envs import Env, EnvLike, declared, make_env
 from purerl.envs.env import Transition, check_unchanged
+from purerl.envs.hosted import Played, is_hosted
 from purerl.envs.tracing import explained
 from purerl.errors import UsageError
 from purerl.own_code import up_to_date
@@ -22,6 +24,9 @@ from purerl.training.evaluation import check_episodes_fit
 
 _Finding = tuple[str, np.ndarray, np.ndarray | None]
 """What would be wrong, where it is so (with a first axis of episodes), and the values."""
+
+
+_Steps = Generator[tuple[Transition, dict[str, np.ndarray]], None, None]
 
 
 class EnvReport(NamedTuple):
@@ -48,7 +53,8 @@ def check_env(env: EnvLike, episodes: int = 32, max_steps: int = 10_000) -> EnvR
     problems = dict(_declared_wrongly(env, spaces))
     report = EnvReport(*(np.zeros(episodes, dtype) for dtype in (float, int, bool, bool)))
     playing = np.ones(episodes, bool)
-    for time, (step, flags) in enumerate(_play(env, episodes)):
+    steps = (_play_on_the_host if is_hosted(env) else _play)(env, episodes)
+    for time, (step, flags) in enumerate(steps):
         for problem, wrong, values in _findings(spaces, step, flags):
             if problem not in problems and wrong[playing].any():
                 value = "" if values is None else f" (it is {values[playing][wrong[playing]][0]:g})"
@@ -60,6 +66,7 @@ def check_env(env: EnvLike, episodes: int = 32, max_steps: int = 10_000) -> EnvR
         playing &= ~step.ended
         if not playing.any() or time in (limit, max_steps):
             break
+    steps.close()
     if playing.any() and time == limit:
         problems[f"episodes outlast max_steps_in_episode={limit}"] = "; count up state.time"
     elif playing.any() and limit is None:
@@ -74,13 +81,29 @@ def _item(problem: tuple[str, str]) -> str:
     return "- " + "".join(problem)
 
 
-def _play(env: Env, episodes: int) -> Iterator[tuple[Transition, dict[str, np.ndarray]]]:
+def _play(env: Env, episodes: int) -> _Steps:
     """The reset and each step, on the host, with flags for problems that show on the device."""
     step, time = _reset(env, episodes), 0
     flags: dict[str, Array] = {}
     while True:
         yield jax.device_get((step._replace(state=None), flags))
         step, flags = _step(env, step, time := time + 1)
+
+
+def _play_on_the_host(env: Env, episodes: int) -> _Steps:
+    from purerl.envs.hosted.copies import Copies
+
+    choose, no = jax.jit(jax.vmap(partial(_at_random, env))), np.zeros(episodes, bool)
+    with Copies(env, episodes) as copies:
+        played = Played(obs := copies.reset(0), np.zeros(episodes), no, no, {})
+        for time in itertools.count():
+            yield Transition(played.obs, None, *played[1:], None), {}  # type: ignore[arg-type]
+            played, obs = copies.step(choose(jax.random.split(jax.random.key(time), episodes), obs))
+
+
+def _at_random(env: Env, key: Array, obs: Tree) -> Tree:
+    space, mask = env.task.actions, env.task.observations.mask(obs)
+    return space.to_env(uniform_action(space, draw_noise(key, space, ()), mask)[0])
 
 
 @up_to_date
@@ -95,9 +118,8 @@ def _reset(env: Env, episodes: int) -> Transition:
 @explained()
 def _step(env: Env, last: Transition, time: int) -> tuple[Transition, dict[str, Array]]:
     def one(key: Array, last: Transition) -> tuple[Transition, dict[str, Array]]:
-        space, (action_key, key) = env.task.actions, jax.random.split(key)
-        mask = env.task.observations.mask(last.obs)
-        action = space.to_env(uniform_action(space, draw_noise(action_key, space, ()), mask)[0])
+        action_key, key = jax.random.split(key)
+        action, mask = _at_random(env, action_key, last.obs), env.task.observations.mask(last.obs)
         jax.eval_shape(env.step, key, last.state, action)  # as training takes it, with the reset
         step = env.simulator.transition(key, last.state, action, env.params)
         check_unchanged("obs", last.obs, step.obs)

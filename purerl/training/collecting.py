@@ -5,15 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.agents import Agent, Algorithm
-from purerl.agents.exploration import Noise
 from purerl.base.devices import device_index, mean_over_devices
 from purerl.base.metrics import Means
-from purerl.base.pytrees import Tree, repeat, scan_over_time, select, strongly_typed
+from purerl.base.pytrees import Tree, scan_over_time, strongly_typed
 from purerl.envs import Env, EnvLike
 from purerl.envs.parallel import side_by_side
 from purerl.envs.starts import restart, starts_for, without_resets
 from purerl.experience import Batch
-from purerl.networks.outputs import Outputs
+from purerl.training.acting import Actor
 from purerl.training.episodes import LiveEpisodes, report_episodes, score_episodes, start_episodes
 from purerl.training.state import State, iteration_keys, on_a_state, parts_at
 from purerl.updates import Context
@@ -36,7 +35,13 @@ def collect(
     """
     parts, context = parts_at(iteration, state, agent, env)
     key, _ = iteration_keys(state, parts, context.clock.iteration)
-    episodes, steps, tallies = roll_out(key, state, parts, env, context)
+    return counted_in(state, env, *roll_out(key, state, parts, env, context))
+
+
+def counted_in(
+    state: State, env: Env, episodes: LiveEpisodes, steps: Batch, tallies: Tree
+) -> tuple[State, Batch, Means]:
+    """What `collect` returns, from what `roll_out` does."""
     episodes, reported = report_episodes(episodes, steps, tallies, env.report)
     episodes, scores = score_episodes(episodes, steps)
     metrics = mean_over_devices(Means.of(scores, reported))
@@ -50,38 +55,21 @@ def roll_out(
     experience, clock, episodes = parts.experience, context.clock, state.episodes
     length, count = experience.rollout_length(env.task), len(episodes.length)
     envs = side_by_side(env, device_index() * count + jnp.arange(count), clock.progress)
-    task, first_memory = envs.env.task, context.model.initial_memory()
-    noise = Noise(task.actions, parts.shared.noise_correlation)
+    actor = Actor(state.params, parts, context, task := envs.env.task)
     keys = jax.random.split(key, 2 + length * count)
     if experience.restarts:
-        episodes = start_episodes(jax.random.split(keys[1], count), parts, envs, first_memory)
+        episodes = start_episodes(jax.random.split(keys[1], count), parts, envs, actor.first_memory)
     envs, step_keys = without_resets(envs), keys[2:].reshape(length, count)
     starts = starts_for(envs.env, step_keys)
-    randomness = (noise.draw(keys[0], (length, count)), envs.draw(step_keys))
-    warming_up = experience.warming_up(clock)
+    randomness = (actor.noise.draw(keys[0], (length, count)), envs.draw(step_keys))
 
     def step(carry: tuple[LiveEpisodes, Tree], drawn: tuple[Array, Tree]) -> tuple[Tree, Tree]:
         episodes, starts = carry
-        out = Outputs(context.model, state.params, episodes.obs, episodes.memory)
-        action_noise, last_noise = noise.next(episodes.noise, drawn[0])
-        action, log_prob = parts.exploration.choose(out, action_noise, clock, warming_up)
-        outcome = envs.step(drawn[1], episodes.state, jax.vmap(task.actions.to_env)(action))
-        outcome, starts = restart(envs.env, outcome, starts)
-        taken = Batch(
-            obs=episodes.obs,
-            action=action,
-            reward=outcome.reward,
-            terminated=outcome.terminated,
-            truncated=outcome.truncated,
-            next_obs=task.observations.narrow(outcome.final_obs),
-            memory=episodes.memory,
-            log_prob=log_prob,
-            info=outcome.info,
-        ).with_fields(**{name: getattr(out, name) for name in experience.keep})
-        start = repeat((first_memory, noise.start()), count)
-        memory, last_noise = select(taken.ended, start, (out.next_memory, last_noise))
-        obs = task.observations.narrow(outcome.obs)
-        episodes = episodes.replace(obs=obs, state=outcome.state, memory=memory, noise=last_noise)
+        episodes, choice = actor.choose(episodes, drawn[0])
+        action = jax.vmap(task.actions.to_env)(choice["action"])
+        outcome, starts = restart(envs.env, envs.step(drawn[1], episodes.state, action), starts)
+        taken = actor.steps(episodes.obs, choice, outcome)
+        episodes = actor.see(episodes, outcome.obs, taken.ended).replace(state=outcome.state)
         return (episodes, starts), (taken, outcome.tally)
 
     (episodes, _), (steps, tallies) = scan_over_time(step, (episodes, starts), randomness)

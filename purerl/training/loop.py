@@ -1,5 +1,6 @@
 """Many iterations as one compiled program."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -112,7 +113,13 @@ def empty_log(state: State, agent: Agent, env: Env, windows: int) -> Log:
 
 
 def run_iterations(
-    state: State, log: Log, agent: Agent, env: Env, start: int | Array, count: int | Array
+    state: State,
+    log: Log,
+    agent: Agent,
+    env: Env,
+    start: int | Array,
+    count: int | Array,
+    iterate: Callable[..., tuple[State, Means]] = iterate,
 ) -> tuple[State, Log]:
     """Iterations `start` to `start + count` of the state's budget, added to their log windows.
 

@@ -52,7 +52,7 @@ def added_weights(key: Array, state: State, agent: Agent, env: Env) -> dict[str,
 
 def info_to_store(state: State, agent: Agent, env: Env) -> Info:
     """One step's shapes of the entries of the environment's info that an update computes with."""
-    if agent.is_built_in and not (agent.changed_advantage or any(agent.changes.values())):
+    if not agent.may_read_info:
         return {}
     return _info_read.eval_shape(state.replace(experience=(), stored_info=None), agent, env)
 

@@ -8,7 +8,7 @@ from purerl._speed import Program
 from purerl.agents import Agent
 from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import Env, EnvLike, make_env
-from purerl.envs.parallel import side_by_side, variants
+from purerl.envs.parallel import Parallel, side_by_side, variants
 from purerl.errors import UsageError
 from purerl.experience import Budget, Clock
 from purerl.training import divergence, memory
@@ -29,7 +29,8 @@ def init(key: Array, agent: Agent, env: EnvLike, steps: int) -> State:
     return initial_state(*arguments)
 
 
-def build_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
+def build_state(key: Array, agent: Agent, env: Env, budget: Budget, starts: Tree = None) -> State:
+    """`starts` are those of environments that the host has reset."""
     key, model_key, env_key = jax.random.split(key, 3)
     clock = Clock(jnp.int32(budget.first), budget)
     parts = agent.at_progress(clock.progress).algorithm
@@ -40,6 +41,7 @@ def build_state(key: Array, agent: Agent, env: Env, budget: Budget) -> State:
                 f"{name} has {count} values, which do not divide among num_envs={shared.num_envs}"
             )
     envs = side_by_side(env, jnp.arange(shared.num_envs), clock.progress)
+    envs = envs if starts is None else Parallel(env, starts)
     keys = jax.random.split(env_key, shared.num_envs)
     episodes = start_episodes(keys, parts, envs, model.initial_memory())
 

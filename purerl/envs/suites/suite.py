@@ -48,14 +48,14 @@ class Suite(Episodic):
 def adapt(env_id: str, fields: Mapping[str, Any], time_limit_terminates: bool | None) -> Env:
     """`make_env` for an id of the form "suite/task"."""
     suite_name, _, task = env_id.partition("/")
-    suite_name = resolve("suite", suite_name, SUITES)
+    suite_name = resolve("suite", suite_name, (*SUITES, "gymnasium"))
     # The suites make arrays as they are imported and built, which a user's jit must not trace.
     # Some also print, and standard output is for results.
     with jax.core.eval_context(), contextlib.redirect_stdout(sys.stderr):
         suite = _imported(suite_name)
         task = resolve(f"{suite_name} task", task, suite.tasks())
         static = suite.keywords(task)
-        given = {k: _setting(k, x, static[k]) for k, x in fields.items() if k in static}
+        given = {k: as_setting(k, x, static[k]) for k, x in fields.items() if k in static}
         settings = tuple(sorted((k, x) for k, x in given.items() if x != static[k]))
         limit = parameters.whole_limit(fields[LIMIT]) if LIMIT in fields else None
         env = _built(suite_name, task, settings, limit)
@@ -86,7 +86,7 @@ def _imported(suite_name: str) -> ModuleType:
         ) from error
 
 
-def _setting(name: str, value: Any, default: Any) -> Hashable:
+def as_setting(name: str, value: Any, default: Any) -> Hashable:
     if any(map(is_traced, jax.tree.leaves(value))):
         raise UsageError(f"{name} is static and cannot be traced or vmapped; use purerl.sweep")
     if isinstance(value, np.generic | np.ndarray | Array):

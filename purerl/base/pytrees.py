@@ -157,10 +157,9 @@ def size_in_bytes(tree: Tree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-_NARROW = 16
-
-
-def pack(tree: T, axes: int) -> tuple[list[jax.Array], Callable[[list[jax.Array]], T]]:
+def pack(
+    tree: T, axes: int, narrow: int = 16
+) -> tuple[list[jax.Array], Callable[[list[jax.Array]], T]]:
     """Join a tree's narrow leaves side by side, one array for each dtype.
 
     Moving rows then takes a kernel for each array, not for each leaf. The leaves share their
@@ -172,7 +171,7 @@ def pack(tree: T, axes: int) -> tuple[list[jax.Array], Callable[[list[jax.Array]
     widths = [math.prod(shape) for shape in shapes]
     groups: dict[Any, list[int]] = {}
     for i, leaf in enumerate(leaves):
-        groups.setdefault(leaf.dtype.name if widths[i] <= _NARROW else i, []).append(i)
+        groups.setdefault(leaf.dtype.name if widths[i] <= narrow else i, []).append(i)
 
     def unpack(arrays: list[jax.Array]) -> T:
         parts = {}

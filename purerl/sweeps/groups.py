@@ -127,11 +127,7 @@ class Group:
         layout, log_points = self.layout, self.job.options.log_points
         self._source = layout.replicate(without_keys(self.job.source))
         begin = programs.begin.trace(self._source, inputs, layout, self.point.budget, log_points)
-        self.carry = jax.tree.map(
-            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-            begin.out_info,
-            layout.shardings(begin.out_info),
-        )
+        self.carry = layout.shapes(begin.out_info)
         return begin
 
     def _input(self, run: int) -> Tree:

@@ -1,27 +1,30 @@
 """The compiled programs of runs whose environments the host steps. Such runs go one at a time."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from purerl._speed import Program
+from purerl._speed import Bundle, Program, device_for
+from purerl.agents import Agent
 from purerl.base.pytrees import Tree
+from purerl.envs import Env
 from purerl.envs.hosted import stand_in
 from purerl.errors import UsageError
+from purerl.experience import Replay
 from purerl.jobs.records import with_keys, without_keys
 from purerl.sweeps.groups import Group
 from purerl.sweeps.hosts import Hosts
 from purerl.sweeps.layout import Layout
-from purerl.training import hosted
+from purerl.training import State, hosted
+from purerl.training.log import Log
 from purerl.training.loop import run_iterations
 
 
 class HostedGroup(Group):
-    """Its programs take a run's inputs and carry as `leaves`, as lists are quickest to pass."""
+    """Its programs take a run's inputs, its carry and its rollout as bundles."""
 
     def __post_init__(self) -> None:
         if len(self.devices) > 1 and (self.job.seeds is None or Hosts(self.devices).many):
@@ -32,9 +35,14 @@ class HostedGroup(Group):
 
     def compile(self, earlier_width: int | None) -> None:
         agent, env = self.point.agent, self.point.env
-        self.layout = Layout(self.devices)
-        self.length = agent.algorithm.experience.rollout_length(env.task)
+        experience, (device,) = agent.algorithm.experience, self.devices
+        self.length = experience.rollout_length(env.task)
         self.num_envs = count = agent.shared.num_envs
+        # Replay can learn from an older policy's steps, so one is taken while an update runs.
+        self.overlaps = isinstance(experience, Replay)
+        samples = experience.batch_size if isinstance(experience, Replay) else count * self.length
+        weights = sum(x.size for x in jax.tree.leaves(self.state.params))
+        self.layout = Layout((device_for(device, self.length, samples * weights),))
         blank = stand_in(env).params
         self.wanted_info = [x for x in blank.info if agent.may_read_info or x in dict(env.report)]
         blank = blank._replace(info={name: blank.info[name] for name in self.wanted_info})
@@ -46,64 +54,72 @@ class HostedGroup(Group):
         self._begin = (
             self._trace_begin({**inputs, "obs": many(blank.obs, 1, count)}).lower().compile()
         )
-        leaves, structures = zip(*map(jax.tree.flatten, (inputs, self.carry)), strict=True)
+        inputs, carry = self.layout.shapes(tuple(map(bundled.eval_shape, (inputs, self.carry))))
 
-        def compiled(function: Callable[..., Tree], *given: Tree) -> Any:
-            program = _CHANGING[function] if function in _CHANGING else _READING[function]
-            traced = program.trace(function, structures, self.layout, *leaves, np.int32(0), *given)
-            return traced.lower().compile()
+        def compiled(program: Program, *given: Tree) -> Any:
+            return program.trace(self.layout, inputs, carry, *given).lower().compile()
 
         obs, ended = many((blank.obs, blank.terminated), count)
-        self.restart, self.prepare = compiled(_restart, obs), compiled(_prepare, None)
-        rollout, drawn, _ = self.prepare.out_info
-        self.act = compiled(_act, rollout, drawn, obs, ended)
+        self.restart = compiled(_restart, np.int32(0), obs)
+        rollout = self.restart.out_info[1]
+        self.act, self.turn = (compiled(x, rollout, obs, ended) for x in (_act, _turn))
         seen, played = many(blank.obs, self.length + 1, count), many(blank, self.length, count)
         self.learn = compiled(_learn, rollout, seen, played)
 
 
-def _on_one_run(
-    function: Callable[..., Tree],
-    structures: Any,
-    layout: Layout,
-    inputs: list[Array],
-    carry: list[Array],
-    done: Array,
-    first: Tree,
-    *others: Tree,
-) -> Tree:
-    inputs, carry = map(jax.tree.unflatten, structures, (inputs, carry))
-    run = with_keys(layout.only_run({**inputs, **carry}))
-    result = function(run, done, first, *others)
-    if function not in _CHANGING:
-        return result
-    return jax.tree.leaves(layout.of_only_run(without_keys(result)))
+bundled, opened = jax.jit(Bundle.of), jax.jit(Bundle.open)
 
 
-def _moment(run: Tree, done: Array) -> tuple[Any, Any, Any, Array]:
-    return run["state"], run["agent"], run["env"], run["state"].budget.first + done
+class _Moment(NamedTuple):
+    """What each function of `hosted` takes first."""
+
+    state: State
+    agent: Agent
+    env: Env
+    iteration: Array
 
 
-def _restart(run: Tree, done: Array, obs: Tree) -> Tree:
-    return {"state": hosted.restart(*_moment(run, done), obs), "log": run["log"]}
+def _unbundled(layout: Layout, inputs: Bundle, carry: Bundle, done: Array) -> tuple[_Moment, Log]:
+    run = with_keys(layout.only_run(inputs.open() | carry.open()))
+    state = run["state"]
+    return _Moment(state, run["agent"], run["env"], state.budget.first + done), run["log"]
 
 
-def _prepare(run: Tree, done: Array, _: None) -> Tree:
-    """It also gives back `done`, which is then on the device for the rollout's calls."""
-    return *hosted.prepare(*_moment(run, done)), done + 0
+def _carry(layout: Layout, state: State, log: Log) -> Bundle:
+    return Bundle.of(layout.of_only_run(without_keys({"state": state, "log": log})))
 
 
-def _act(run: Tree, done: Array, rollout: hosted.Rollout, *given: Tree) -> Tree:
-    return hosted.act(*_moment(run, done), rollout, given)
+_program = partial(Program, static_argnums=0)
 
 
-def _learn(run: Tree, done: Array, *rollout: Any) -> Tree:
-    iterate = partial(hosted.learn, *rollout)
-    state, log = run_iterations(
-        run["state"], run["log"], run["agent"], run["env"], done, 1, iterate
-    )
-    return {"state": state, "log": log}
+@partial(_program, donate_argnums=2)
+def _restart(layout: Layout, inputs: Bundle, carry: Bundle, done: Array, obs: Tree) -> Tree:
+    """The carry with new episodes, and a rollout that has not begun."""
+    now, log = _unbundled(layout, inputs, carry, done)
+    now = now._replace(state=hosted.restart(*now, obs))
+    return _carry(layout, now.state, log), Bundle.of((done, hosted.prepare(*now)))
 
 
-_program = partial(Program, _on_one_run, static_argnums=(0, 1, 2))
-_CHANGING: dict[Any, Program] = dict.fromkeys((_restart, _learn), _program(donate_argnums=4))
-_READING: dict[Any, Program] = {_prepare: _program(), _act: _program(donate_argnums=6)}
+@partial(_program, donate_argnums=3)
+def _act(layout: Layout, inputs: Bundle, carry: Bundle, rollout: Bundle, *given: Tree) -> Tree:
+    done, so_far = rollout.open()
+    so_far, action = hosted.act(*_unbundled(layout, inputs, carry, done)[0], so_far, *given)
+    return Bundle.of((done, so_far)), action
+
+
+@_program
+def _turn(layout: Layout, inputs: Bundle, carry: Bundle, rollout: Bundle, *given: Tree) -> Tree:
+    """The rollout that follows a whole one, and its first actions."""
+    done, whole = rollout.open()
+    now, _ = _unbundled(layout, inputs, carry, done + 1)
+    empty = hosted.prepare(*now)._replace(remembered=whole.remembered)
+    begun, action = hosted.act(*now, empty, *given)
+    return Bundle.of((done + 1, begun)), action
+
+
+@partial(_program, donate_argnums=2)
+def _learn(layout: Layout, inputs: Bundle, carry: Bundle, rollout: Bundle, *steps: Tree) -> Bundle:
+    done, whole = rollout.open()
+    now, log = _unbundled(layout, inputs, carry, done)
+    iterate = partial(hosted.learn, whole, *steps)
+    return _carry(layout, *run_iterations(now.state, log, now.agent, now.env, done, 1, iterate))

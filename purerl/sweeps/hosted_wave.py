@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from purerl._speed import Bundle
 from purerl.base.pytrees import Tree, repeat
 from purerl.jobs.records import Record, with_keys
-from purerl.sweeps.hosted_groups import HostedGroup
+from purerl.sweeps.hosted_groups import HostedGroup, bundled, opened
 from purerl.sweeps.programs import evaluation_key, means_of, policy_arrays
 from purerl.sweeps.wave import Wave
 from purerl.training import Policy, evaluate
@@ -35,6 +36,8 @@ class _HostedWave(Wave):
     def __init__(self, group: HostedGroup, runs: Sequence[int], saved: Any, copies: Any) -> None:
         self._point, self._copies = group.job.point_of(runs[0]), copies
         self._obs: Tree = None  # to act on next, once this process has begun its episodes
+        self._rollout: Tree = None
+        self._action: Tree = None  # the rollout's first, if it has been chosen
         super().__init__(group, runs, saved)
 
     def _begin(self) -> Tree:
@@ -48,30 +51,36 @@ class _HostedWave(Wave):
     def advance(self, count: int) -> None:
         if self._obs is None and self._lacks_evaluation():
             self.evaluate_if_due()
-        (carry, structure), inputs = jax.tree.flatten(self._carry), jax.tree.leaves(self._inputs)
-        restarts, done = self._point.agent.algorithm.experience.restarts, self.done
+        inputs, carry, done = bundled(self._inputs), bundled(self._carry), self.done
+        group, restarts = self.group, self._point.agent.algorithm.experience.restarts
         try:
             while done < self.done + count and self.failure is None:
                 if self._obs is None or restarts:
-                    self._obs = self._reset(done)
-                    carry = self.group.restart(inputs, carry, np.int32(done), self._obs)
-                rollout = self._roll_out(inputs, carry, done)
-                carry, done = self.group.learn(inputs, carry, *rollout), done + 1
+                    self._obs, self._action = self._reset(done), None
+                    carry, self._rollout = group.restart(inputs, carry, np.int32(done), self._obs)
+                carry, done = self._iterate(inputs, carry), done + 1
         except Exception as error:
             self.failure = error
-        self._carry = jax.tree.unflatten(structure, carry)
+        self._carry = opened(carry)
         self._moved_on(done - self.done, {"metrics": _means(self._carry["log"])})
 
-    def _roll_out(self, inputs: Tree, carry: Tree, done: int) -> tuple[Tree, ...]:
-        rollout, drawn, done = self.group.prepare(inputs, carry, np.int32(done), None)
-        seen, steps, ended = [self._obs], [], np.zeros(self.group.num_envs, bool)
-        for _ in range(self.group.length):
-            rollout, action = self.group.act(inputs, carry, done, rollout, drawn, seen[-1], ended)
+    def _iterate(self, inputs: Bundle, carry: Bundle) -> Bundle:
+        group, rollout, action = self.group, self._rollout, self._action
+        seen, ended = [self._obs], np.zeros(group.num_envs, bool)
+        steps: list[Tree] = []
+        for _ in range(group.length):
+            if steps or action is None:
+                rollout, action = group.act(inputs, carry, rollout, seen[-1], ended)
             played, self._obs = self._copies.step(action)
             ended = played.terminated | played.truncated
             seen.append(self._obs)
             steps.append(played)
-        return done, rollout, _stacked(seen), _stacked(steps)
+        if group.overlaps:
+            self._rollout, self._action = group.turn(inputs, carry, rollout, self._obs, ended)
+        carry = group.learn(inputs, carry, rollout, _stacked(seen), _stacked(steps))
+        if not group.overlaps:
+            self._rollout, self._action = group.turn(inputs, carry, rollout, self._obs, ended)
+        return carry
 
     def _lacks_evaluation(self) -> bool:
         """As it does if an error in that evaluation stopped the run."""

@@ -85,6 +85,14 @@ class Layout:
     def shardings(self, tree: Tree) -> Tree:
         return jax.tree.map_with_path(lambda path, _: self._sharding(self._spec(path)), tree)
 
+    def shapes(self, tree: Tree) -> Tree:
+        """To trace with, in place of arrays that lie on the devices."""
+        return jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            tree,
+            self.shardings(tree),
+        )
+
     def place(self, tree: Tree) -> Tree:
         """From the host, where every process has all of the tree, to the devices."""
         if self.width == 1:

@@ -29,6 +29,7 @@ class Rollout(NamedTuple):
     """The agent's part of a rollout that is under way."""
 
     time: Array
+    drawn: Array  # the noise of all its actions
     remembered: Tree  # the memory and the last noise
     choices: Choice  # [time, env]
 
@@ -55,29 +56,32 @@ def restart(state: State, agent: Agent, env: Env, iteration: Array, obs: Tree) -
     return state.replace(episodes=episodes, experience=store)
 
 
-def prepare(state: State, agent: Agent, env: Env, iteration: Array) -> tuple[Rollout, Array]:
-    """An empty rollout, and the noise of all its actions."""
+def prepare(state: State, agent: Agent, env: Env, iteration: Array) -> Rollout:
+    """A rollout with no steps yet."""
     actor, episodes = _actor(state, agent, env, iteration), state.episodes
     length = actor.parts.experience.rollout_length(env.task)
     key, _ = iteration_keys(state, actor.parts, iteration)
     drawn = actor.noise.draw(key, (length, len(episodes.length)))
     _, choice = jax.eval_shape(actor.choose, episodes, drawn[0])
     choices = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), choice)
-    return Rollout(jnp.int32(0), (episodes.memory, episodes.noise), choices), drawn
+    return Rollout(jnp.int32(0), drawn, (episodes.memory, episodes.noise), choices)
 
 
 def act(
-    state: State, agent: Agent, env: Env, iteration: Array, rollout: Rollout, given: Tree
+    state: State,
+    agent: Agent,
+    env: Env,
+    iteration: Array,
+    rollout: Rollout,
+    obs: Tree,
+    ended: Array,
 ) -> tuple[Rollout, Tree]:
-    """The next actions, as the environments take them.
-
-    `given` is the noise from `prepare`, the observations, and where the last step was an ending.
-    """
-    actor, time, (drawn, obs, ended) = _actor(state, agent, env, iteration), rollout.time, given
+    """The next actions, as the environments take them. `ended` is of the step before."""
+    actor, time, drawn = _actor(state, agent, env, iteration), rollout.time, rollout.drawn
     episodes, choice = actor.choose(_seen(actor, state, rollout, obs, ended), drawn[time])
     choices = jax.tree.map(lambda rows, x: rows.at[time].set(x), rollout.choices, choice)
     action = jax.vmap(env.task.actions.to_env)(choice["action"])
-    return Rollout(time + 1, (episodes.memory, episodes.noise), choices), action
+    return Rollout(time + 1, drawn, (episodes.memory, episodes.noise), choices), action
 
 
 def learn(

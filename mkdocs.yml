@@ -44,6 +44,7 @@ nav:
       - docs/environments.md
       - docs/gymnasium.md
       - docs/suites.md
+      - docs/other-packages.md
       - Exact answers: docs/tabular.md
       - Exporting a policy: docs/export.md
       - Errors: docs/errors.md

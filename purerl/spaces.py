@@ -1,7 +1,7 @@
 """What an agent sees and does: the observation and action spaces of a task."""
 
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Container, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from purerl.distributions import Categorical, MultiCategorical, mask_logits
 from purerl.errors import UsageError
 
 MASK_KEY = "action_mask"
+PRIVILEGED_KEY = "privileged_state"
 
 
 @pytree
@@ -247,6 +248,12 @@ class Observations:
     def example(self) -> Tree:
         return self.map(lambda field: jnp.zeros(field.shape, field.dtype))
 
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """The names in a dict, without the mask. Any other observation has none."""
+        fields = _without_mask(self.map(lambda field: field))
+        return tuple(fields) if isinstance(fields, Mapping) else ()
+
     def narrow(self, obs: Tree) -> Tree:
         """The observation as it is stored."""
         return self.map(lambda field, x: x.astype(bool if field.binary else field.dtype), obs)
@@ -277,6 +284,25 @@ class Observations:
             return jnp.zeros(() if pooled else field.shape, jnp.float32)
 
         return _without_mask(self.map(zeros))
+
+    def without(self, names: Container[str]) -> "Observations":
+        """Of a dict that lacks those entries."""
+        if not names:
+            return self
+        kept = {k: x for k, x in self.map(lambda field: field).items() if k not in names}
+        fields, structure = jax.tree.flatten(kept)
+        return Observations(structure, tuple(fields))
+
+    def completed(self, obs: Tree, missing: Container[str], leading: tuple[int, ...] = ()) -> Tree:
+        """From an observation `without` some entries, with zeros for those."""
+        if not missing:
+            return obs
+        blank = self.map(lambda field: jnp.zeros(leading + field.shape, field.dtype))
+        return jax.tree.map_with_path(
+            lambda path, x: x if path[0].key in missing else obs[path[0].key],
+            blank,
+            is_leaf=lambda node: node is not blank,
+        )
 
     def as_batch(self, obs: Tree) -> tuple[Tree, tuple[int, ...]]:
         """A user's observations with one leading axis, and the leading axes that they had."""

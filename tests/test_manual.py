@@ -1,4 +1,4 @@
-"""The manual says what the code does. `pytest -m manual` needs the extra `docs`."""
+"""The manual says what the code does. `pytest -m manual` needs the extras `docs` and `recipes`."""
 
 import json
 import os

@@ -57,7 +57,8 @@ class Algorithm(Replaceable):
         added = {
             k: x if isinstance(x, AddedNetwork) else network(x) for k, x in self.networks.items()
         }
-        return self.model(self.shared.architecture, task).replace(normalize=normalize, added=added)
+        model = self.model(self.shared.architecture, task).replace(normalize=normalize, added=added)
+        return model.observing(self.shared.actor_observes, self.shared.critic_observes)
 
     def context(self, task: Task, normalize: Callable[[Tree], Tree], clock: Clock) -> Context:
         shared, model = self.shared, self.fitted_model(task, normalize)

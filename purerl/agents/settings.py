@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from purerl.base.pytrees import Scalar
-from purerl.base.rules import Choice, Code, Count, Flag, Real, Rule, Sizes
+from purerl.base.rules import Choice, Code, Count, Flag, Names, Real, Rule, Sizes
 from purerl.base.schedules import schedules_in
 from purerl.errors import UsageError, brief
 from purerl.networks.added import as_optimizer
@@ -44,6 +44,8 @@ class Shared:
     noise_correlation: Scalar | None = None
     critic_hidden_sizes: tuple[int, ...] | None = None
     critic_torso: Torso | None = None
+    actor_observes: tuple[str, ...] | None = None
+    critic_observes: tuple[str, ...] | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -84,6 +86,10 @@ SETTINGS = {
     "torso": Setting(Code(as_torso), "A module in place of the default MLP", True),
     "critic_hidden_sizes": Setting(Sizes(), "Widths of an MLP for the critic, if it differs", True),
     "critic_torso": Setting(Code(as_torso), "The critic's torso, if it differs", True),
+    "actor_observes": Setting(
+        Names(), "Entries of a dict observation to act on; else all but `privileged_state`", True
+    ),
+    "critic_observes": Setting(Names(), "Entries that the critic sees; else all", True),
     "compute_dtype": Setting(Choice(("float32", "bfloat16")), "Precision of the hidden layers"),
     "optimizer": Setting(Code(as_optimizer), "From a rate to an Optax optimiser; else Adam", True),
     "max_grad_norm": Setting(_LIMIT, "Limit on the norm of each network's gradient", True),

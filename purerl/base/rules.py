@@ -71,6 +71,17 @@ class Sizes:
 
 
 @dataclass(frozen=True)
+class Names:
+    """One name or several, in no order."""
+
+    def __call__(self, name: str, value: Any) -> tuple[str, ...]:
+        names = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        if not names or not all(isinstance(x, str) for x in names):
+            raise UsageError(f"{name} must be one or more names, got {brief(value)}")
+        return tuple(sorted(set(names)))
+
+
+@dataclass(frozen=True)
 class Flag:
     def __call__(self, name: str, value: Any) -> bool:
         if _concrete(name, value) not in (True, False):
@@ -99,7 +110,7 @@ class Code:
         return self.clean(value)
 
 
-Rule = Real | Count | Sizes | Flag | Choice | Code
+Rule = Real | Count | Sizes | Names | Flag | Choice | Code
 
 
 def _concrete(name: str, value: Any) -> Any:

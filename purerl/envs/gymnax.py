@@ -14,6 +14,7 @@ from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import own_steps, parameters
 from purerl.envs.declared import action_space, observations
 from purerl.envs.env import Env, Outcome, Transition, is_small
+from purerl.envs.five_values import with_six_values
 from purerl.envs.gymnax_import import Environment, gymnax
 from purerl.envs.parameters import LIMIT
 from purerl.envs.tracing import explained
@@ -128,13 +129,13 @@ def _instance(env_id: str, in_64_bits: bool) -> Any:
 
 
 @explained()
-def adapt(env: Any, params: Tree, fields: Mapping[str, Any]) -> Env:
+def adapt(env: Any, params: Tree, fields: Mapping[str, Any], may_lose_endings: bool = False) -> Env:
     """An `Env` from a gymnax environment, its parameters or None, and changes to them."""
     with edition(params, env, hurried=True):
         if not (jax.enable_x64.value and _fails_in_64_bits(env)):
-            return _adapt(env, params, fields)
+            return _adapt(env, params, fields, may_lose_endings)
         with jax.enable_x64(False):
-            return _adapt(env, params, fields, only_32_bits=True)
+            return _adapt(env, params, fields, may_lose_endings, only_32_bits=True)
 
 
 @cached
@@ -149,13 +150,20 @@ def _fails_in_64_bits(env: Any) -> bool:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of the same mixing
-            jax.eval_shape(first_step, _adapt(env, None, {}))
+            jax.eval_shape(first_step, _adapt(env, None, {}, may_lose_endings=True))
     except (TypeError, UsageError):
         return True
     return False
 
 
-def _adapt(env: Any, params: Tree, fields: Mapping[str, Any], only_32_bits: bool = False) -> Env:
+def _adapt(
+    env: Any,
+    params: Tree,
+    fields: Mapping[str, Any],
+    may_lose_endings: bool,
+    only_32_bits: bool = False,
+) -> Env:
+    env = env if _steps_plainly(env) else with_six_values(env, may_lose_endings)
     with jax.ensure_compile_time_eval():
         default = env.default_params
         params = _with_fields(env, default if params is None else params, fields)

@@ -35,7 +35,8 @@ def make_env(
             environment or wrapper, the pair that `gymnax.make` returns, or an `Env`.
         time_limit_terminates: Whether reaching the time limit ends the task itself, so that
             nothing is bootstrapped there. By default it does only in the gymnax tasks that
-            observe the time and have no other ending.
+            observe the time and have no other ending. A step of five values that does not tell
+            its two endings apart needs it.
         report: Entries of the step's info to log for each episode, each as its "sum", "mean",
             "max" or "last" value. It replaces any earlier report, such as a suite's usual one.
         **params: Values for the environment's parameters. All can be traced and vmapped, follow
@@ -48,7 +49,8 @@ def make_env(
     if isinstance(env, tuple) and len(env) == 2:
         plain, varying = without_varying(env[1])
         env, params = (env[0], plain), varying | params
-    env = _with_values(env, {name: standing_for(x) for name, x in params.items()})
+    fields = {name: standing_for(x) for name, x in params.items()}
+    env = _with_values(env, fields, bool(time_limit_terminates))
     if params:
         env = _with_varying(env, params)
     if time_limit_terminates is not None:
@@ -59,7 +61,7 @@ def make_env(
     return env
 
 
-def _with_values(env: EnvLike, fields: dict[str, Any]) -> Env:
+def _with_values(env: EnvLike, fields: dict[str, Any], may_lose_endings: bool) -> Env:
     if isinstance(env, str) and env.lower().startswith(HOSTED):
         from purerl.envs.hosted.adapter import by_id
 
@@ -71,7 +73,7 @@ def _with_values(env: EnvLike, fields: dict[str, Any]) -> Env:
     if isinstance(env, str):
         env = _default(resolve("environment", env, env_ids()), jax.enable_x64.value)
     if not isinstance(env, Env):
-        return _from_gymnax(env, fields)
+        return _from_gymnax(env, fields, may_lose_endings)
     return env.with_fields(fields) if fields else env
 
 
@@ -102,16 +104,17 @@ def _check_same_actions(env: Env, name: str) -> None:
         )
 
 
-def _from_gymnax(env: Any, fields: dict[str, Any]) -> Env:
+def _from_gymnax(env: Any, fields: dict[str, Any], may_lose_endings: bool) -> Env:
     from purerl.envs import gymnax  # importing it takes seconds and starts JAX's backend
 
     instance, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
-    if isinstance(instance, type) or not hasattr(instance, "default_params"):
+    needs_none = params is None and callable(getattr(instance, "action_space", None))
+    if isinstance(instance, type) or not (needs_none or hasattr(instance, "default_params")):
         raise UsageError(
             "an environment is an id or a gymnax instance, or comes from env_from_functions or "
             f"from_gymnasium; got {brief(env)}"
         )
-    return gymnax.adapt(instance, params, fields)
+    return gymnax.adapt(instance, params, fields, may_lose_endings)
 
 
 def env_ids() -> list[str]:

@@ -5,11 +5,8 @@ if the episode went on, where the wrapper shows as `obs` what it should have put
 compiler computes only once what the two steps share.
 """
 
-import contextlib
 import dataclasses
 import functools
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,19 +17,14 @@ from purerl.base.jaxprs import depends
 from purerl.base.pytrees import Tree, select
 from purerl.envs.declared import action_space
 from purerl.envs.env import Outcome
-from purerl.envs.gymnax_import import Environment
 from purerl.envs.info import as_info
+from purerl.envs.pretences import ENDLESS, SCRAMBLED, as_if, layers
 from purerl.errors import UsageError
 from purerl.own_code import cached
 from purerl.spaces import ActionSpace
 
 _TRIAL_STEPS = 256
 _ADDED_BY_GYMNAX = ("final_observation", "terminated", "truncated")
-_ENDLESS, _SCRAMBLED = "endless", "endless, with noise for observations"
-
-# It keeps the two steps apart in the caches of gymnax's and the wrappers' `jit`s.
-_pretence = jax.make_user_context()
-_patching = threading.RLock()
 
 
 def step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
@@ -49,7 +41,7 @@ def step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outco
 
 def corrected_step(env: Any, key: Array, state: Tree, action: Tree, params: Tree) -> Outcome:
     real = step(env, key, state, action, params)
-    with _as_if(env, _ENDLESS):
+    with as_if(env, ENDLESS):
         going_on = step(env, key, state, action, params)
     led = going_on.obs
     if _alike(real.obs, real.final_obs):
@@ -62,9 +54,7 @@ def corrected_step(env: Any, key: Array, state: Tree, action: Tree, params: Tree
 @cached
 def needs_correction(env: Any) -> bool:
     """Whether to take `corrected_step`. It refuses a step that needs that, and cannot have it."""
-    if all(
-        type(x).__module__.startswith("gymnax.") and "step" not in vars(x) for x in _layers(env)
-    ):
+    if all(type(x).__module__.startswith("gymnax.") and "step" not in vars(x) for x in layers(env)):
         return False
     with jax.core.eval_context():  # also inside a user's jit
         params, key = env.default_params, jax.random.key(0)
@@ -72,7 +62,7 @@ def needs_correction(env: Any) -> bool:
         args = (key, jax.eval_shape(env.reset, key, params)[1], jax.eval_shape(actions.example))
 
         def endless_step(key: Array, state: Tree, action: Array) -> Outcome:
-            with _as_if(env, _ENDLESS):
+            with as_if(env, ENDLESS):
                 return step(env, key, state, actions.to_env(action), params)
 
         has_effects = bool(jax.make_jaxpr(endless_step)(*args).effects)  # which must not be doubled
@@ -92,66 +82,13 @@ def _forgets_final_obs(env: Any, actions: ActionSpace, params: Tree) -> Array:
 
     def trial(key: Array) -> Array:
         state = env.reset(key, params)[1]
-        with _as_if(env, _SCRAMBLED):
+        with as_if(env, SCRAMBLED):
             outcome = step(env, key, state, action, params)
         if not _alike(outcome.obs, outcome.final_obs):
             return jnp.array(True)
         return ~_ended(outcome) & ~_equal(outcome.obs, outcome.final_obs)
 
     return jax.lax.map(trial, jax.random.split(jax.random.key(0), _TRIAL_STEPS)).any()
-
-
-@contextlib.contextmanager
-def _as_if(env: Any, pretence: str) -> Iterator[None]:
-    """Inside the block, and for this thread, the environments in the wrappers never end."""
-    with _patching, _pretence(pretence), contextlib.ExitStack() as stack:
-        for inner in (x for x in _layers(env) if isinstance(x, Environment)):
-            patches, own = _endless(inner.step_env, inner.is_truncated), vars(inner)
-            stack.callback(own.update, {name: own[name] for name in patches if name in own})
-            for name in patches:
-                stack.callback(own.pop, name)
-            own.update(patches)
-        yield
-
-
-def _endless(real_step: Any, real_is_truncated: Any) -> dict[str, Any]:
-    def step_env(key: Array, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        obs, state, reward, terminated, info = real_step(key, *args, **kwargs)
-        if _pretence.value == _SCRAMBLED:
-            obs = jax.tree.map(functools.partial(_noise, key), obs)
-        return (
-            obs,
-            state,
-            reward,
-            jnp.zeros_like(terminated) if _pretence.value else terminated,
-            info,
-        )
-
-    def is_truncated(*args: Any, **kwargs: Any) -> Array:
-        return jnp.array(False) if _pretence.value else real_is_truncated(*args, **kwargs)
-
-    return {"step_env": step_env, "is_truncated": is_truncated}
-
-
-def _noise(key: Array, like: Array) -> Array:
-    size_key, key = jax.random.split(key)
-    size = 10 ** jax.random.uniform(size_key, minval=-2, maxval=4)
-    return (size * jax.random.normal(key, jnp.shape(like))).astype(jnp.result_type(like))
-
-
-def _layers(env: Any) -> list[Any]:
-    """The environment, and those that it holds, as they are or by their methods."""
-    layers = [env]
-    for layer in layers:
-        for x in vars(layer).values():
-            x = getattr(getattr(x, "__wrapped__", x), "__self__", x) if callable(x) else x
-            if _steps(x) and not any(x is known for known in layers):
-                layers.append(x)
-    return layers
-
-
-def _steps(x: Any) -> bool:
-    return not isinstance(x, type) and hasattr(x, "step") and hasattr(x, "default_params")
 
 
 def _ended(outcome: Outcome) -> Array:

@@ -1,8 +1,8 @@
 """An agent's networks together."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jax import Array
 
 from purerl.base.pytrees import Replaceable, Tree, repeat
 from purerl.distributions import Distribution
+from purerl.errors import UsageError, unknown
 from purerl.networks.added import AddedNetwork, FirstCalls
 from purerl.networks.network import Network
-from purerl.spaces import MultiDiscrete, Task
+from purerl.spaces import PRIVILEGED_KEY, MultiDiscrete, Task
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,28 @@ class Model(Replaceable):
     normalize: Callable[[Tree], Tree] = lambda features: features
     added: Mapping[str, AddedNetwork] = field(default_factory=dict)
     first_calls: FirstCalls | None = None  # only until the added networks have their weights
+
+    def observing(self, actor: tuple[str, ...] | None, critic: tuple[str, ...] | None) -> Self:
+        """With networks that see only these entries of a dict observation."""
+        entries = self.task.observations.entries
+        for setting, names in {"actor_observes": actor, "critic_observes": critic}.items():
+            if names and not entries:
+                raise UsageError(f"{setting} names entries of a dict, and this observation is none")
+            for name in set(names or ()) - set(entries):
+                raise unknown(f"{setting} entry", name, entries)
+        if critic and (self.shared_torso or self.actor is None or self.critic is None):
+            raise UsageError("critic_observes needs a critic that is apart from the acting network")
+        if actor is None and PRIVILEGED_KEY in entries:
+            actor = tuple(name for name in entries if name != PRIVILEGED_KEY) or None
+        seen = {"critic": critic, self.main_group: actor}
+        return self.replace(
+            **{k: replace(getattr(self, k), entries=x) for k, x in seen.items() if x is not None}
+        )
+
+    @property
+    def unseen_in_acting(self) -> set[str]:
+        seen, entries = getattr(self, self.main_group).entries, self.task.observations.entries
+        return set(entries) - set(seen or entries)
 
     def init(self, key: Array) -> dict[str, Tree]:
         """The weights of the actor and the critic."""

@@ -28,11 +28,15 @@ class Network:
     cell: nn.RNNCellBase | None = None
     mixer: nn.Module | None = None
     dtype: str = "float32"
+    entries: tuple[str, ...] | None = None  # of a dict observation, if it sees only some
+
+    def seen(self, x: Tree) -> Tree:
+        return x if self.entries is None else {name: x[name] for name in self.entries}
 
     def init(self, key: Array, x: Tree, action: Array | None = None) -> tuple[Tree, Array]:
         """The weights, and the features of the example batch `x`."""
         encoder_key, cell_key, mixer_key, head_key = jax.random.split(key, 4)
-        params = {}
+        params, x = {}, self.seen(x)
         with refusing_impure(self.encoder):
             encoded, params["encoder"] = self.encoder.init_with_output(encoder_key, x)
         check_samples_apart(self.encoder, x)
@@ -53,7 +57,7 @@ class Network:
             return ()
 
         def encoded() -> Array:
-            x = observations.features(repeat(observations.example(), 1))
+            x = self.seen(observations.features(repeat(observations.example(), 1)))
             return flatten(self.encoder.init_with_output(jax.random.key(0), x)[0])
 
         # Flax's own cells take no notice of the width of their input.
@@ -73,7 +77,7 @@ class Network:
         With `ended` [time, sequences] the batch is sequences in time-major order. They run
         from the memory of their first step, and forget at each episode's end.
         """
-        x = flatten(self._apply(self.encoder, params["encoder"], x))
+        x = flatten(self._apply(self.encoder, params["encoder"], self.seen(x)))
         if self.cell is None:
             return x, ()
         cell = self.cell

@@ -12,19 +12,26 @@ from purerl.jobs.fingerprints import INCOMPLETE
 from purerl.jobs.grids import REPORT
 from purerl.jobs.values import own_code, plain
 from purerl.own_code import edits
+from purerl.spaces import PRIVILEGED_KEY
 from purerl.storage.manifest import Manifest
 
 _PARTS = ("environment", "agent")
 _NO_PART_IN_TRACING = ("python", "numpy", "orbax-checkpoint")
 _MOST_NAMED = 3
-_NEW_SHARED_SETTINGS = ("critic_hidden_sizes", "critic_torso")  # own agents have gained these too
+# Own agents have gained these too.
+_NEW_SHARED_SETTINGS = ("critic_hidden_sizes", "critic_torso", "actor_observes", "critic_observes")
 
 
-def saved_settings(entry: dict[str, Any]) -> Description:
-    """With the default of any setting that the agent has gained since the folder was written."""
+def saved_settings(entry: dict[str, Any], observed: Sequence[str] = ()) -> Description:
+    """With a value for any setting that the agent has gained since the folder was written.
+
+    Before 0.2.2, an actor saw all the `observed` entries of a dict.
+    """
     factory = AGENTS.get(entry["settings"]["agent"])
     parameters = inspect.signature(factory).parameters.values() if factory else ()
     defaults = {x.name: plain(x.default) for x in parameters}
+    if PRIVILEGED_KEY in observed:
+        defaults["actor_observes"] = sorted(observed)
     return dict.fromkeys(_NEW_SHARED_SETTINGS) | defaults | entry["settings"]
 
 
@@ -58,7 +65,7 @@ def first_difference(saved: Manifest, new: Manifest) -> str | None:
         return ", ".join([*found, f"the grid over {swept} had {sizes}"])
     for i, (before, now) in enumerate(zip(saved["points"], new["points"], strict=True)):
         where = f"at point {i}, " if len(new["points"]) > 1 else ""
-        if changed := differences(saved_settings(before), now["settings"]):
+        if changed := differences(saved_settings(before, now["observed"]), now["settings"]):
             return ", ".join([*found, where + ", ".join(changed)])
         if not found and now["code"]:
             prints = new["fingerprints"][now["fingerprint"]]

@@ -23,6 +23,7 @@ def export(
     """Save a policy, with its normaliser and action bounds, for `jax.export.deserialize`.
 
     The file's `call` takes a batch of raw observations, of any size, and returns the actions.
+    A dict has only the entries that the policy acts on.
     If the policy is recurrent, it also takes and returns a [batch, size] memory, which is zero
     at the start of an episode. Without `greedy`, its last argument is one PRNG key.
     """
@@ -37,13 +38,15 @@ def export(
     # Zeros must stand for the start. Where that is something else, a last entry says which it is.
     flagged = bool(start.any())
     width = start.size + flagged
-    observations = policy.task.observations
+    unseen = policy.unseen
+    observations = policy.task.observations.without(unseen)
     # Each array of the observation stands for itself by its number.
     layout = _plain(observations.structure.unflatten(range(len(observations.fields))))
 
     def one(obs: Tree, memory: Array, key: Array) -> tuple[Tree, Array]:
         arrays = dict(zip(jax.tree.leaves(layout), jax.tree.leaves(obs), strict=True))
         obs = observations.structure.unflatten(arrays[i] for i in sorted(arrays))
+        obs = policy.task.observations.completed(obs, unseen)
         memory = jnp.where(memory[-1] != 0, memory[:-1], start) if flagged else memory
         action, memory = policy.step(key, unravel(memory), obs, greedy)
         return action, jnp.pad(ravel_pytree(memory)[0], (0, int(flagged)), constant_values=1)

@@ -75,7 +75,8 @@ def _source_digest() -> str:
 def _entry(point: Point) -> dict[str, Any]:
     entry = {"label": plain(point.label), "settings": describe(point), "budget": vars(point.budget)}
     made = {} if point.arguments is None else {"arguments": plain(point.arguments)}
-    return {**entry, **made, "code": None}
+    observed = list(map(str, point.env.task.observations.entries))
+    return {**entry, **made, "observed": observed, "code": None}
 
 
 def _plain_key(key: jax.Array) -> dict[str, Any]:

@@ -147,9 +147,10 @@ def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: En
     saved = {REPORT: {}, **saved_settings(entry)}
     for name in (name for name, value in label.items() if is_own_code(value)):
         raise UsageError(f"the values of {name} are code of your own; pass grid= and agent=")
+    made = build_env(saved) if env is None else _own_env(saved, env)
+    saved |= saved_settings(entry, made.task.observations.entries)
     arguments = {k: from_plain(k, x) for k, x in entry.get("arguments", {}).items()}
     trained = build_agent(saved) if agent is None else _own_agent(saved, arguments, label, agent)
-    made = build_env(saved) if env is None else _own_env(saved, env)
     doubtful = any(may_be_channels_first(field.shape) for field in made.task.observations.fields)
     if doubtful and isinstance(torso := saved.get("torso"), dict):
         trained = trained.replace(torso=from_plain("torso", _channels_said(torso)))

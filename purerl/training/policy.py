@@ -1,6 +1,7 @@
 """A trained policy, whole: raw observations in, the environment's own actions out."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -62,14 +63,31 @@ class Policy:
 
     def step(self, key: Array, memory: Tree, obs: Tree, greedy: bool = True) -> tuple[Tree, Tree]:
         """An action and the next memory, for any policy."""
-        obs, leading = self.task.observations.as_batch(obs)
+        obs, leading, missing = self._to_act_on(obs)
         key, greedy = as_key(key), greedy if is_traced(greedy) else bool(greedy)
-        return _step(self, None if greedy is True else key, memory, obs, leading, greedy)
+        action, memory = _step(self, None if greedy is True else key, memory, obs, leading, greedy)
+        if missing and "critic" in memory and "actor" in self.params:
+            # No value must come from the memory of what the critic never saw.
+            memory["critic"] = jax.tree.map(lambda x: x * jnp.nan, memory["critic"])
+        return action, memory
+
+    @property
+    def unseen(self) -> set[str]:
+        """The entries of a dict observation that it does not act on, which can be left out."""
+        return self._model.unseen_in_acting
+
+    def _to_act_on(self, obs: Tree) -> tuple[Tree, tuple[int, ...], set[str]]:
+        observations = self.task.observations
+        missing = set(observations.entries) - set(obs) if isinstance(obs, Mapping) else set()
+        missing = missing and missing & self.unseen
+        obs, leading = observations.without(missing).as_batch(obs)
+        return observations.completed(obs, missing, (math.prod(leading),)), leading, missing
 
     @up_to_date
     def distribution(self, obs: Tree, memory: Tree = None) -> Distribution:
         """The distribution of actions as the environment takes them, before they are clipped."""
-        out, leading = self._outputs("distribution", obs, memory)
+        obs, leading, _ = self._to_act_on(obs)
+        out, _ = self._outputs("distribution", split_axis(obs, leading), memory)
         flat = in_env_units(out.policy, self.task.actions, math.prod(leading))
         return in_env_layout(split_axis(flat, leading), self.task.actions)
 

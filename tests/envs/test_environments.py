@@ -197,7 +197,7 @@ def test_several_rewards_are_refused():
         rl.train(KEY, small("a2c"), WithReward([1.0, 2.0]), 64)
 
 
-def test_a_step_of_five_values_is_refused():
+def test_a_step_of_five_values_that_ignores_the_time_limit_is_refused():
     old = patched(Cue(), step=lambda key, *args: Cue().step_env(key, *args))
     with pytest.raises(rl.UsageError, match="final_observation"):
         rl.train(KEY, small("a2c"), old, 64)

@@ -344,3 +344,37 @@ def test_a_folder_from_before_reports_resumes_and_loads_without_them(suite, tmp_
     del about["points"][0]["settings"]["env.report"]
     (tmp_path / "run.json").write_text(json.dumps(about))
     assert rl.load(tmp_path).steps < fit(USUAL[suite][0]).steps == rl.load(tmp_path).steps
+
+
+@pytest.mark.suites
+@pytest.mark.xdist_group("playground")
+def test_playground_s_randomiser_draws_a_model_for_each_episode(monkeypatch):
+    """The tasks that have one download files, so this one is lent a randomiser of that form."""
+    from mujoco_playground import registry
+
+    def randomizer(model, rng):
+        damping = jax.vmap(lambda key: jax.random.uniform(key, (1,), maxval=2.0))(rng)
+        axes = jax.tree.map(lambda _: None, model).tree_replace({"dof_damping": 0})
+        return model.tree_replace({"dof_damping": damping}), axes
+
+    with pytest.raises(UsageError, match="no domain randomiser"):
+        rl.make_env("playground/PendulumSwingup", randomize_domain=True)
+    monkeypatch.setattr(registry, "get_domain_randomizer", lambda task: randomizer)
+    env = rl.make_env("playground/PendulumSwingup", randomize_domain=True, max_steps_in_episode=2)
+
+    def step(state, key):
+        (damping,) = jax.tree.leaves(state.inner.info["randomize_domain"])
+        outcome = env.step(key, state, jnp.ones(1))
+        return outcome.state, (damping, state.inner.data, outcome.final_obs)
+
+    keys = jax.random.split(KEY, 4)
+    damping, data, obs = jax.jit(lambda: jax.lax.scan(step, env.reset(KEY)[1], keys)[1])()
+    assert damping[0] == damping[1] != damping[2] == damping[3]
+
+    task = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+
+    def bare(damping, data):
+        task._mjx_model = task.mjx_model.tree_replace({"dof_damping": damping})
+        return task.step(task.reset(jax.random.PRNGKey(0)).replace(data=data), jnp.ones(1)).obs
+
+    assert_close(obs, jax.jit(jax.vmap(bare))(damping, data))

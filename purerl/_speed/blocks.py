@@ -1,7 +1,7 @@
 """Loops that draw their random bits for a block of turns at once."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ from jax import Array
 
 from purerl._speed.draws import Draws
 from purerl.base.pytrees import Tree, is_traced, size_in_bytes
-
-T = TypeVar("T")
 
 _BLOCK_BYTES = 2**16
 # A turn that draws too much for the shortest block would gain little.
@@ -37,7 +35,7 @@ class Blocks:
         """The turns in a block, for `count` units. Only equal blocks keep a loop's length known."""
         return unit * max(n for n in range(1, max(self.most // unit, 1) + 1) if count % n == 0)
 
-    def run(self, start: Any, count: Any, carry: T) -> T:
+    def run[T](self, start: Any, count: Any, carry: T) -> T:
         size = self.most if is_traced(count) else self.size_for(count)
         if size == 1:
             return self.one_by_one(start, count, carry)
@@ -49,10 +47,10 @@ class Blocks:
 
         return jax.lax.fori_loop(0, -(-count // size), block, carry)
 
-    def one_by_one(self, start: Any, count: Any, carry: T) -> T:
+    def one_by_one[T](self, start: Any, count: Any, carry: T) -> T:
         return jax.lax.fori_loop(0, count, self._drawn(start, 1), carry)
 
-    def steadily(self, start: Any, blocks: Any, size: int, places: Sequence[int], carry: T) -> T:
+    def steadily[T](self, start: Any, blocks: Any, size: int, places: Sequence[int], carry: T) -> T:
         """Whole blocks, whose turns get `known(turn, place)` for these places, over and over."""
 
         def block(number: Array, carry: T) -> T:

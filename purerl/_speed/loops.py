@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ from purerl.base.metrics import Metrics, fold, fold_in_periods
 from purerl.base.pytrees import at_most, is_traced, select, split_axis
 from purerl.base.swaps import in_place_of
 from purerl.experience import Budget, Clock
-
-T = TypeVar("T")
 
 _MOST_UNROLLED = 4
 _BLOCK = 32
@@ -52,7 +50,7 @@ class Rhythm:
         return Clock(iteration, self.budget, is_warm=warm, place=before, period=self.period)
 
 
-def each_iteration(
+def each_iteration[T](
     body: Callable[[Clock, T], T], rhythm: Rhythm, start: Any, count: Any, carry: T
 ) -> T:
     """`body` for the budget's iterations from `start` to `start + count`."""
@@ -74,7 +72,7 @@ def each_iteration(
     return by_backend(carry, cpu=partial(blocks.run, start, count), accelerator=steady)
 
 
-def _constant(blocks: Blocks, rhythm: Rhythm, start: int, count: int, carry: T) -> T:
+def _constant[T](blocks: Blocks, rhythm: Rhythm, start: int, count: int, carry: T) -> T:
     first, cycle = rhythm.budget.first + start, rhythm.cycle
     cycles = max(count - max(rhythm.warm_from - first, 0), 0) // cycle
     # A few more iterations beside the warm-up can leave a count that has larger equal parts.
@@ -86,7 +84,7 @@ def _constant(blocks: Blocks, rhythm: Rhythm, start: int, count: int, carry: T) 
     return blocks.steadily(start + head, cycles * cycle // size, size, places, carry)
 
 
-def _traced(blocks: Blocks, rhythm: Rhythm, start: Array, count: Array, carry: T) -> T:
+def _traced[T](blocks: Blocks, rhythm: Rhythm, start: Array, count: Array, carry: T) -> T:
     first, cycle = rhythm.budget.first + start, rhythm.cycle
     size = (blocks.power_of_two if blocks.most > 1 else _BLOCK) // cycle * cycle
     head = jnp.maximum(rhythm.warm_from - first, 0)
@@ -111,7 +109,9 @@ def in_whole_blocks(count: int) -> int:
 
 
 @in_place_of(fold_in_periods)
-def _fold_in_periods(plain: Any, step: Any, xs: Array, period: int, state: T) -> tuple[T, Metrics]:
+def _fold_in_periods[T](
+    plain: Any, step: Any, xs: Array, period: int, state: T
+) -> tuple[T, Metrics]:
     """An accelerator takes a period's steps in one turn, so that each one's place is a constant."""
     size = period if len(xs) % period == 0 else len(xs)
     if period == 1 or not 1 < size <= 2 * _MOST_UNROLLED:
@@ -128,7 +128,7 @@ def _fold_in_periods(plain: Any, step: Any, xs: Array, period: int, state: T) ->
 
 
 @in_place_of(at_most)
-def _at_most(plain: Any, times: Any, going: Any, step: Any, start: T) -> T:
+def _at_most[T](plain: Any, times: Any, going: Any, step: Any, start: T) -> T:
     """An accelerator takes a block of turns before it asks, and drops those that were too many."""
     step = jax.jit(step, inline=True)
     if step.trace(start).jaxpr.effects:

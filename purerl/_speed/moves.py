@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -11,19 +11,17 @@ from purerl._speed.switch import by_backend
 from purerl.base.pytrees import Tree, pack, repeat, row_reader, scan_over_time, take_rows
 from purerl.base.swaps import in_place_of
 
-T = TypeVar("T")
-
 _UNROLLED_ON_ACCELERATORS = 8
 
 
 @in_place_of(row_reader)
-def _row_reader(plain: Any, tree: T) -> Callable[[Array], T]:
+def _row_reader[T](plain: Any, tree: T) -> Callable[[Array], T]:
     packed, unpack = _pack_but_info(tree)
     return lambda rows: unpack(take_rows(packed, rows))
 
 
 @in_place_of(scan_over_time)
-def _scan(plain: Any, step: Callable[..., tuple[T, Tree]], start: T, xs: Tree) -> tuple[T, Tree]:
+def _scan[T](plain: Any, step: Callable[..., tuple[T, Tree]], start: T, xs: Tree) -> tuple[T, Tree]:
     if len(jax.tree.leaves(xs)[0]) == 1:
         end, outputs = step(start, jax.tree.map(lambda x: x[0], xs))
         return end, repeat(outputs, 1)
@@ -42,7 +40,7 @@ def _scan(plain: Any, step: Callable[..., tuple[T, Tree]], start: T, xs: Tree) -
     return end, unpacks[-1](rows)
 
 
-def _pack_but_info(tree: T) -> tuple[Tree, Callable[[Tree], T]]:
+def _pack_but_info[T](tree: T) -> tuple[Tree, Callable[[Tree], T]]:
     """An environment's info stays apart, so that the compiler can drop what nothing reads."""
     leaves, structure = jax.tree.flatten_with_path(tree)
     apart = [jax.tree_util.GetAttrKey("info") in path for path, _ in leaves]

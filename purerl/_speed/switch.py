@@ -2,13 +2,11 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from purerl.base.swaps import swapping
-
-T = TypeVar("T")
 
 _asked_for_plain = jax.make_user_context(False)
 
@@ -33,6 +31,6 @@ def quickly() -> contextlib.AbstractContextManager[None]:
     return swapping(is_on())
 
 
-def by_backend(*args: Any, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
+def by_backend[T](*args: Any, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
     """Call one of two equivalent functions. The choice is made when the program is lowered."""
     return jax.lax.platform_dependent(*args, cpu=cpu, default=accelerator)

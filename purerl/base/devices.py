@@ -1,10 +1,9 @@
 """Where code runs: on which device, and whether one run is split over several."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
-T = TypeVar("T")
 Devices = tuple[Any, ...]
 
 ENV_AXIS = "envs"
@@ -31,7 +30,7 @@ def device_count() -> int:
     return jax.lax.axis_size(ENV_AXIS) if _is_split() else 1
 
 
-def mean_over_devices(tree: T) -> T:
+def mean_over_devices[T](tree: T) -> T:
     return jax.lax.pmean(tree, ENV_AXIS) if _is_split() else tree
 
 

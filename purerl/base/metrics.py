@@ -1,7 +1,7 @@
 """Metrics as sums and counts, so that they reduce inside a compiled loop."""
 
 from collections.abc import Callable, ItemsView, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jax import Array
 from purerl.base.devices import mean_over_devices
 from purerl.base.pytrees import Tree, pytree, static
 from purerl.base.swaps import swappable
-
-T = TypeVar("T")
 
 
 class Mean(NamedTuple):
@@ -86,7 +84,7 @@ def moments(x: Array, weight: Array | None = None) -> tuple[Array, Array]:
     return mean, mean_over_devices(sample_mean(jnp.square(x - mean[..., None]), weight))
 
 
-def fold(
+def fold[T](
     step: Callable[[T, Any], tuple[T, Metrics]], state: T, xs: Tree, unroll: bool = False
 ) -> tuple[T, Metrics]:
     """`jax.lax.scan` that adds up the metrics of its steps."""
@@ -101,7 +99,7 @@ def fold(
 
 
 @swappable
-def fold_in_periods(
+def fold_in_periods[T](
     step: Callable[[T, Any], tuple[T, Metrics]], xs: Tree, period: int, state: T
 ) -> tuple[T, Metrics]:
     """`fold`, where a step gets (its number, that number modulo `period`, its row of `xs`)."""
@@ -109,7 +107,7 @@ def fold_in_periods(
     return fold(step, state, (numbers, numbers % period, xs))
 
 
-def when(
+def when[T](
     condition: Array | bool, step: Callable[[T], tuple[T, Metrics]], state: T
 ) -> tuple[T, Metrics]:
     """Take a step only if `condition` holds. A step not taken adds nothing to the metrics."""
@@ -121,7 +119,7 @@ def when(
     return state, means.parts()
 
 
-def _with_means(step: Callable[..., tuple[T, Metrics]]) -> Callable[..., tuple[T, Means]]:
+def _with_means[T](step: Callable[..., tuple[T, Metrics]]) -> Callable[..., tuple[T, Means]]:
     def wrapped(*args: Any) -> tuple[T, Means]:
         state, metrics = step(*args)
         return state, Means.of(metrics)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from purerl.base.swaps import swappable
 
 Tree = Any
 Scalar = float | jax.Array
-T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -22,7 +21,7 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose fields JAX traces, unless they are `static`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
@@ -85,7 +84,7 @@ def first_mismatch(a: Mapping[str, str], b: Mapping[str, str]) -> tuple[str, str
     return next(((x, a.get(x, "missing"), b.get(x, "missing")) for x in differing), None)
 
 
-def strongly_typed(tree: T) -> T:
+def strongly_typed[T](tree: T) -> T:
     """Drop weak types, which would make a loop's output differ in type from its input."""
 
     def strengthen(leaf: Any) -> jax.Array:
@@ -96,7 +95,7 @@ def strongly_typed(tree: T) -> T:
     return jax.tree.map(strengthen, tree)
 
 
-def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+def select[T](condition: jax.Array, if_true: T, if_false: T) -> T:
     """`jnp.where` on every leaf, with `condition` over the leaves' leading axes."""
 
     def where(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -106,22 +105,22 @@ def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(where, if_true, if_false)
 
 
-def merge_axes(tree: T) -> T:
+def merge_axes[T](tree: T) -> T:
     """[a, b, ...] to [a * b, ...] on every leaf."""
     return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
 
 
-def split_axis(tree: T, shape: tuple[int, ...]) -> T:
+def split_axis[T](tree: T, shape: tuple[int, ...]) -> T:
     """[prod(shape), ...] to [*shape, ...] on every leaf."""
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), tree)
 
 
-def repeat(tree: T, *shape: int) -> T:
+def repeat[T](tree: T, *shape: int) -> T:
     """Give every leaf new leading axes."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, *jnp.shape(x))), tree)
 
 
-def take_rows(tree: T, rows: jax.Array) -> T:
+def take_rows[T](tree: T, rows: jax.Array) -> T:
     """`leaf[rows]` on every leaf, for rows that are known to be there."""
     return jax.tree.map(
         lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
@@ -129,19 +128,21 @@ def take_rows(tree: T, rows: jax.Array) -> T:
 
 
 @swappable
-def row_reader(tree: T) -> Callable[[jax.Array], T]:
+def row_reader[T](tree: T) -> Callable[[jax.Array], T]:
     """`take_rows` for a tree that is read many times."""
     return lambda rows: take_rows(tree, rows)
 
 
 @swappable
-def scan_over_time(step: Callable[[T, Tree], tuple[T, Tree]], start: T, xs: Tree) -> tuple[T, Tree]:
+def scan_over_time[T](
+    step: Callable[[T, Tree], tuple[T, Tree]], start: T, xs: Tree
+) -> tuple[T, Tree]:
     """`jax.lax.scan`, for a step whose outputs all have one row for each environment."""
     return jax.lax.scan(step, start, xs)
 
 
 @swappable
-def at_most(times: Any, going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+def at_most[T](times: Any, going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
     """`jax.lax.while_loop`, with a limit."""
     return jax.lax.while_loop(
         lambda x: (x[0] < times) & going(x[1]), lambda x: (x[0] + 1, step(x[1])), (0, start)
@@ -157,7 +158,7 @@ def size_in_bytes(tree: Tree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def pack(
+def pack[T](
     tree: T, axes: int, narrow: int = 16
 ) -> tuple[list[jax.Array], Callable[[list[jax.Array]], T]]:
     """Join a tree's narrow leaves side by side, one array for each dtype.

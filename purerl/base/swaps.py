@@ -3,18 +3,15 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _quicker: dict[Callable[..., Any], Callable[..., Any]] = {}
 _in_force = jax.make_user_context(False)  # JAX's caches keep the two kinds of trace apart
 
 
-def swappable(plain: Callable[P, T]) -> Callable[P, T]:
+def swappable[**P, T](plain: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(plain)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> T:
         if _in_force.value and chosen in _quicker:
@@ -24,7 +21,7 @@ def swappable(plain: Callable[P, T]) -> Callable[P, T]:
     return chosen
 
 
-def in_place_of(function: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def in_place_of[T](function: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Register the quicker form of a swappable function. It gets the plain one first."""
     return lambda quicker: _quicker.setdefault(function, quicker)
 

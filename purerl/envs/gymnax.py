@@ -5,7 +5,7 @@ import functools
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -22,8 +22,6 @@ from purerl.errors import UsageError
 from purerl.own_code import cached, edition, never_edited
 from purerl.spaces import Observations, Task
 
-T = TypeVar("T")
-
 # These observe the time and have no other ending, so the limit is part of the task.
 _LIMIT_IS_THE_END = {
     "DiscountingChain-bsuite",
@@ -34,7 +32,7 @@ _LIMIT_IS_THE_END = {
 }
 
 
-def _in_its_bits(method: Callable[..., T]) -> Callable[..., T]:
+def _in_its_bits[T](method: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(method)
     def narrowed(self: "Gymnax", *args: Any) -> T:
         if not self.only_32_bits:

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
@@ -17,9 +17,6 @@ from purerl.base.pytrees import Tree
 from purerl.own_code.arrays import LARGE, SHARE_SPENT_READING
 from purerl.own_code.functions import digest
 from purerl.own_code.reach import CALLS_THE_HOST, reach
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _REMEMBERED = 256
 _MANY_PARTS = 2_000
@@ -77,7 +74,7 @@ def _text(path: str, text: str) -> str | None:
     return earlier if text == latest else text
 
 
-def up_to_date(function: Callable[P, T]) -> Callable[P, T]:
+def up_to_date[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Call the function under the edition of its arguments."""
 
     @functools.wraps(function)
@@ -88,7 +85,7 @@ def up_to_date(function: Callable[P, T]) -> Callable[P, T]:
     return current
 
 
-def cached(function: Callable[..., T]) -> Callable[..., T]:
+def cached[T](function: Callable[..., T]) -> Callable[..., T]:
     """Remember, for each edition, what `function(code, *args)` has learned of some code."""
     known: dict[Any, tuple[Any, T]] = {}
 

@@ -61,9 +61,9 @@ def summary(code: CodeType) -> Summary:
 
 def _lookups(steps: list[dis.Instruction], i: int) -> Iterator[tuple[str, Any]]:
     while True:
-        if steps[i].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if steps[i].opname == "LOAD_ATTR":
             yield ".", steps[i].argval
-        elif steps[i].opname == "LOAD_CONST" and steps[i + 1].opname == "BINARY_SUBSCR":
+        elif steps[i].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and steps[i + 1].argrepr == "[]":
             yield "[", steps[i].argval
             i += 1
         else:

@@ -1,7 +1,6 @@
 """Tracing an iteration before a run begins, to learn what the user's own terms need."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +19,6 @@ from purerl.training.collecting import roll_out
 from purerl.training.state import State, parts_at
 from purerl.updates import Context
 from purerl.updates.context import per_sample
-
-T = TypeVar("T")
 
 
 def added_weights(key: Array, state: State, agent: Agent, env: Env) -> dict[str, Tree]:
@@ -85,7 +82,7 @@ def _info_read(state: State, agent: Agent, env: Env) -> Info:
     return {name: x for name, x in step.info.items() if any(jax.tree.leaves(read.info[name]))}
 
 
-def _with_any_info(function: Callable[[Batch], T], window: Batch) -> T:
+def _with_any_info[T](function: Callable[[Batch], T], window: Batch) -> T:
     """A term may read an entry that only the user's stored steps have. It gets zeros for that."""
     try:
         return function(window)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ from purerl.training import divergence
 from purerl.training.episodes import LiveEpisodes
 from purerl.training.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
 from purerl.updates import Context, LearnerState
-
-T = TypeVar("T")
 
 
 @pytree
@@ -104,7 +102,7 @@ def iteration_keys(state: State, parts: Algorithm, iteration: Array) -> tuple[Ar
     return keys[0], keys[1:].reshape(-1, 3)
 
 
-def on_a_state(function: Callable[..., T]) -> Callable[..., T]:
+def on_a_state[T](function: Callable[..., T]) -> Callable[..., T]:
     """Compile `function(state, agent, env, ..., iteration)`, and check a user's arguments."""
     compiled, signature = up_to_date(jax.jit(function)), inspect.signature(function)
 

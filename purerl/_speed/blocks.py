@@ -70,7 +70,7 @@ class Blocks:
         turns = jnp.int32(first) + jnp.arange(size, dtype=jnp.int32)
         bits = jax.vmap(self._draws.draw)(turns) if min(size, self.most) > 1 else {}
 
-        def take(i: Array, carry: T, *place: int) -> T:
+        def take[T](i: Array, carry: T, *place: int) -> T:
             turn = jnp.int32(first + i)
             return self._finish(bits, turn, (self._known(turn, *place), carry), jnp.int32(i))
 

@@ -50,6 +50,8 @@ nav:
       - Errors: docs/errors.md
       - docs/command.md
       - docs/sweeps.md
+      - Studies: docs/studies.md
+      - Search: docs/search.md
       - Run folders: docs/run-folders.md
       - Devices: docs/devices.md
       - From other libraries: docs/migrating.md

@@ -29,6 +29,7 @@ from .agents import trpo as trpo
 from .base.ranges import log_uniform as log_uniform
 from .base.ranges import uniform as uniform
 from .base.schedules import linear as linear
+from .base.schedules import piecewise as piecewise
 from .base.schedules import schedule as schedule
 from .envs import Env as Env
 from .envs import env_from_functions as env_from_functions
@@ -54,6 +55,9 @@ from .sweeps.fitting import sweep as sweep
 from .sweeps.interrupts import Interrupted as Interrupted
 from .sweeps.loading import load as load
 from .sweeps.results import FittedRun as FittedRun
+from .sweeps.searching import Search as Search
+from .sweeps.searching import pbt as pbt
+from .sweeps.searching import successive_halving as successive_halving
 from .training import Evaluation as Evaluation
 from .training import Policy as Policy
 from .training import Run as Run
@@ -65,4 +69,5 @@ from .training import example_batch as example_batch
 from .training import init as init
 from .training import train as train
 from .training import update as update
+from .training.trajectories import rollout as rollout
 from .updates import term as term

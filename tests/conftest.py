@@ -1,15 +1,22 @@
 import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
 # The suite's time goes on compiling. At this level that takes less time, and the tests'
-# programs run about as fast. Flags given from outside come later, and so win.
-LESS_EFFORT = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+# programs are short. Flags given from outside come later, and so win.
+LESS_EFFORT = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 os.environ["XLA_FLAGS"] = f"{LESS_EFFORT} {os.environ.get('XLA_FLAGS', '')}"
 # The workers share a GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# Many tests compile the same program. The workers inherit this folder, which goes at the end.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    COMPILED = tempfile.TemporaryDirectory(prefix="purerl-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 
 MAPS = Path("/proc/self/maps")
 

@@ -18,7 +18,7 @@ END = np.float32(1)
 
 
 class Schedule:
-    """The result of `linear` or `schedule`."""
+    """The result of `linear`, `piecewise` or `schedule`."""
 
     def at(self, progress: Any) -> Any:
         raise NotImplementedError
@@ -58,6 +58,27 @@ class Linear(Schedule):
 
 
 @pytree
+class Piecewise(Schedule):
+    values: Any
+
+    def at(self, progress: Any) -> Any:
+        parts = len(self.values)
+        starts = np.arange(1, parts, dtype=np.float32) / np.float32(parts)
+        # The compiler may divide by a product, which can leave a progress just short of its start.
+        return jnp.asarray(self.values)[(progress >= starts * np.float32(1 - 2**-22)).sum()]
+
+    @property
+    def final(self) -> Any:
+        return self.values[-1]
+
+    def samples(self) -> list[Any]:
+        return list(self.values)
+
+    def __repr__(self) -> str:
+        return f"piecewise({numbers_text(self.values)})"
+
+
+@pytree
 class OwnSchedule(Schedule):
     function: Callable[[Any], Any] = static()
 
@@ -85,6 +106,13 @@ def linear(start: Any, end: Any, fraction: Any = 1.0) -> Schedule:
     if np.shape(line.start) != np.shape(line.end):
         raise UsageError(f"a schedule's start and end must have one shape, got {brief(line)}")
     return line
+
+
+def piecewise(values: Any) -> Schedule:
+    """Each of the `values` in turn, for an equal share of the budget. They are traced."""
+    if np.ndim(checked := _finite("value", values)) != 1 or not len(checked):
+        raise UsageError(f"piecewise takes a list of numbers, got {brief(values)}")
+    return Piecewise(checked)
 
 
 def schedule(function: Callable[[Any], Any]) -> Schedule:

@@ -28,7 +28,7 @@ CONFIG_SWITCHES = {
     "tensorboard": "write TensorBoard logs in --out (default)",
 }
 CONFIG_PATHS = {
-    "from_state": "start from the whole state of the run in DIR",
+    "from_state": "start from the whole state of the run or sweep in DIR",
     "from_weights": "start from the weights of the run in DIR",
     "from_actor": "start from the actor of the run in DIR",
 }
@@ -39,7 +39,8 @@ _SETTINGS_HELP = """\
 Every setting of the agent is a flag too, such as --learning-rate 3e-4, --hidden-sizes 128,128
 or --no-normalize-rewards: `purerl list AGENT` shows them. --env.NAME sets a parameter of the
 environment, --loss.NAME the weight of a loss term, and --reward.NAME that of an added reward.
-Any real number can be a schedule: "linear(0.2, 0)", or "schedule(module:name)" for your own."""
+Any real number can be a schedule: "linear(0.2, 0)", or "schedule(module:name)" for your own.
+--eval-env ID evaluates on another environment, and --eval-env.NAME with another parameter."""
 
 _EXAMPLES = """\
 examples:
@@ -78,8 +79,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     name = resolve("command", argv[0], commands)
     command = commands[name]
     known, settings = _split_off_settings(argv[1:], command.flags)
-    if settings and name not in ("train", "sweep", "check"):
-        raise unknown("flag", flag(next(iter(settings))), command.flags)
+    for setting in () if name in ("train", "sweep", "check") else settings:
+        if name != "eval" or not setting.startswith("env."):
+            raise unknown("flag", flag(setting), command.flags)
     arguments = command.parse_intermixed_args(known)
     arguments.settings, arguments.parser, arguments.command = settings, command, name
     if getattr(arguments, "help", False):
@@ -143,6 +145,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     _watching_flags(sub)
 
     sub = command("eval", "viewing.evaluate", "score the policies in a folder on fresh episodes")
+    sub.epilog = "--env.NAME sets a parameter of the environment, as in --env.gravity 20."
     _playing_flags(sub)
     sub.add_value("episodes", "N", "for each policy (default 128)", 128)
     sub.add_argument("--json", action="store_true", help="print one JSON object")

@@ -14,7 +14,7 @@ from purerl.jobs.config import NONE, Config, dotted
 from purerl.jobs.descriptions import build_agent, build_env, describe_agent
 from purerl.jobs.grids import ENV, Label, arguments_of, is_term
 from purerl.jobs.job import Point
-from purerl.jobs.tuning import tuned_settings
+from purerl.jobs.tuning import tuned_beside
 from purerl.jobs.values import is_own_code
 from purerl.training.state import plan
 
@@ -52,10 +52,10 @@ def point_from(config: Config, label: Label, use_tuned: bool, flags: Collection[
     given["env"] = named_env(env)
     given["steps"] = _steps(given.get("steps"))
     env_id = env if ":" in env else given["env"]
-    tuned = _fitting(tuned_settings(agent, env_id), given) if use_tuned else {}
+    tuned = tuned_beside(given, agent, env_id) if use_tuned else {}
     given["steps"] = given["steps"] or tuned.get("steps", DEFAULT_STEPS)
     try:
-        return _point({**tuned, **given}, label)
+        return _point({**tuned, **given}, label, bool(tuned))
     except UsageError as error:
         involved = [name for name in tuned.keys() - given.keys() if name in str(error)]
         if not involved:
@@ -65,11 +65,11 @@ def point_from(config: Config, label: Label, use_tuned: bool, flags: Collection[
         ) from None
 
 
-def _point(description: Config, label: Label) -> Point:
+def _point(description: Config, label: Label, tuned: bool) -> Point:
     agent, env = build_agent(description), build_env(description)
     values = {k: x for k, x in description.items() if k not in ("agent", "env")}
     arguments = arguments_of(description["agent"], agent, values)
-    return Point(label, agent, env, plan(agent, env, description["steps"]), arguments)
+    return Point(label, agent, env, plan(agent, env, description["steps"]), arguments, tuned)
 
 
 def _as_first_given(given: Config, arguments: Config, typed: Collection[str]) -> Config:
@@ -87,17 +87,6 @@ def _steps(steps: Any) -> int | None:
     if isinstance(steps, str):
         steps = values.number(steps) or steps
     return None if steps is None else Count()("steps", steps)
-
-
-def _fitting(tuned: Config, given: Config) -> Config:
-    """The tuned settings, without those that would work against what the user has asked for."""
-    if given["steps"] and given["steps"] < tuned.get("steps", 0) and tuned.get("warmup_steps"):
-        tuned["warmup_steps"] = tuned["warmup_steps"] * given["steps"] // tuned["steps"]
-    if "learning_rate" in given or given.get("shared_torso"):
-        tuned.pop("critic_learning_rate", None)
-    if given.keys() & {"hidden_sizes", "activation", "layer_norm"}:
-        tuned.pop("torso", None)
-    return tuned
 
 
 def _check_names(given: Config) -> None:

@@ -4,6 +4,8 @@ import csv
 import json
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,10 @@ from purerl.base.files import replacing
 from purerl.base.rules import Count
 from purerl.errors import UsageError
 from purerl.jobs.values import plain
-from purerl.reports.sweep import Sweep
+from purerl.reports.summary_table import aggregate_table
+from purerl.reports.sweep import ACROSS_TASKS, Sweep
 from purerl.reports.text import cell, column, label_text, printable, score_text, text_table
+from purerl.storage.folder import SUMMARIES
 
 _MAX_LISTED = 10
 
@@ -48,20 +52,25 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
         warn(f"{len(lines) - _MAX_LISTED} more runs diverged")
     if cut_off := runs.cut_off.sum():
         warn(f"{cut_off:,} evaluation episodes never ended, and count with their return so far")
-    swept, best = any(runs.points), _best(runs)
+    swept, best, across = any(runs.points), _best(runs), runs.aggregates_if_known()
+    methods = runs.comparison.methods
+    overall = runs.best() if any(not math.isnan(row["iqm"]) for row in across or ()) else None
     reported = {name: runs.scores(name) for name in runs.metrics if name.startswith("episode/")}
     if as_json:
         per_seed = {"eval_return": scores, f"eval_return_{way}": others}
         per_seed |= reported
         per_seed = {k: x.astype(np.float32) for k, x in per_seed.items()}
         result = {"title": runs.title, "steps": runs.steps, "seconds": round(seconds, 3)}
-        result |= {"out": out} | {
+        result |= {"out": out, "tuned": runs.tuned if swept else runs.tuned[0]} | {
             k: [plain(list(y)) for y in x] if swept else plain(list(x[0]))
             for k, x in {**per_seed, "diverged": runs.diverged}.items()
         }
         if swept:
             result |= {"points": plain(runs.points), "summary": runs.statistics()}
-            several = {"best": None, "best_by_env": plain(best)}
+            several = {"best": plain(overall), "best_by_env": plain(best)}
+            if across:
+                pairs = zip(plain(methods), across, strict=True)
+                several["aggregate"] = [{"point": label, **row} for label, row in pairs]
             result |= several if len(best) > 1 else {"best": plain(*best.values())}
         print_json(result)
         return
@@ -80,6 +89,10 @@ def report(runs: Sweep, seconds: float, out: str | None, files: list[Path], as_j
             elif point is not None and len(runs.tasks[env]) > 1:
                 others_of = {name: x for name, x in point.items() if name != "env"}
                 print(f"best on {printable(str(env))}:", label_text(others_of))
+        if across:
+            print(f"{ACROSS_TASKS}\n{text_table(aggregate_table(methods, across))}")
+        if overall:
+            print("best across tasks:", label_text(overall))
     else:
         print(scores_text("evaluation return", scores[0], runs.statistics()[0]))
         if differ(scores, others):
@@ -126,16 +139,26 @@ def _best(runs: Sweep) -> dict[Any, dict[str, Any] | None]:
 
 
 def save_summary(runs: Sweep, folder: Path) -> list[Path]:
-    """The table and the plot of a finished sweep, each unless it is there already."""
-    table, picture = folder / "summary.csv", folder / "plot.png"
-    if jax.process_index() == 0 and not picture.exists():
-        runs.plot(picture)
-    if jax.process_index() == 0 and not table.exists():
-        names = list(dict.fromkeys(name for point in runs.points for name in point))
-        rows = runs.statistics()
-        with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(map(cell, ["point", *(column(x, rows[0]) for x in names), *rows[0]]))
-            for i, (point, row) in enumerate(zip(runs.points, rows, strict=True)):
-                writer.writerow([i, *(cell(point.get(name, "")) for name in names), *row.values()])
-    return [table, picture]
+    """The tables and the plot of a finished sweep, each unless it is there already."""
+    writers: dict[str, Callable[[Path], Any]] = {
+        "summary.csv": partial(_write_csv, "point", runs.points, runs.statistics()),
+        "plot.png": runs.plot,
+    }
+    if across := runs.aggregates_if_known():
+        writers["aggregate.csv"] = partial(_write_csv, "method", runs.comparison.methods, across)
+        writers |= {"summary.md": runs.to_markdown, "summary.tex": runs.to_latex}
+        writers["plot.pdf"] = runs.plot
+    paths = [folder / name for name in SUMMARIES if name in writers]
+    for path in paths:
+        if jax.process_index() == 0 and not path.exists():
+            writers[path.name](path)
+    return paths
+
+
+def _write_csv(index: str, labels: list[Any], rows: list[Any], path: Path) -> None:
+    names = list(dict.fromkeys(name for label in labels for name in label))
+    with replacing(path) as unfinished, unfinished.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(cell, [index, *(column(x, rows[0]) for x in names), *rows[0]]))
+        for i, (label, row) in enumerate(zip(labels, rows, strict=True)):
+            writer.writerow([i, *(cell(label.get(name, "")) for name in names), *row.values()])

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,15 +16,20 @@ from purerl.base.rules import Count, Flag
 from purerl.cli import reports
 from purerl.cli.arguments import COMMAND_LINE_ONLY, CONFIG_KEYS
 from purerl.cli.configs import given_config, saved_config
+from purerl.cli.names import named_env
 from purerl.cli.points import point_from
 from purerl.errors import UsageError
 from purerl.jobs.config import Config
+from purerl.jobs.descriptions import describe
 from purerl.jobs.grids import labels_of
+from purerl.jobs.job import Point
 from purerl.jobs.options import Options
+from purerl.jobs.values import is_own_code
 from purerl.reports.loggers import WandB
 from purerl.storage.compile_cache import enable_compile_cache
-from purerl.storage.manifest import key_of
+from purerl.storage.manifest import NAME, key_of, read_manifest
 from purerl.sweeps.fitting import run_points
+from purerl.sweeps.loading import saved_label
 
 _SWEEP_SEEDS = 8
 
@@ -55,6 +61,9 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
         randomness["seed"] = reports.checked_seed(randomness["seed"])
     use_tuned = Flag()("tuned", config.pop("tuned", True))
     given = {name: config.pop(name) for name in CONFIG_KEYS if name != "steps" and name in config}
+    if "search" in config:
+        raise UsageError("this is the config of a search; repeat its call in Python, which resumes")
+    given["eval_env"] = _eval_env(config)
     if out is None and arguments.command != "resume" and arguments.checkpoint_every is None:
         given.pop("checkpoint_every", None)  # from the config of a run that had a folder
     callback = WandB(arguments.wandb) if arguments.wandb else None
@@ -66,11 +75,49 @@ def _run(config: Config, out: str | None, arguments: argparse.Namespace) -> None
     # A user's own code may print, and standard output is for the result.
     with contextlib.redirect_stdout(sys.stderr):
         points = [point_from(config, label, use_tuned, arguments.settings) for label in labels]
+        points = _as_first_labelled(points, arguments)
         result = run_points(key_of(randomness), points, seeds, options)
         files = reports.save_summary(result, result.folder) if result.folder and seeds else []
     out = out if result.folder == options.out else str(result.folder)
     if jax.process_index() == 0:
         reports.report(result, time.perf_counter() - started, out, files, arguments.json)
+
+
+def _eval_env(config: Config) -> Config | None:
+    """It takes a file's table and the flags --eval-env and --eval-env.NAME out of the config."""
+    given = config.pop("eval_env", None) or {}
+    fields = dict(given) if isinstance(given, dict) else {"env": given}
+    for name in [name for name in config if name.startswith("eval_env.")]:
+        fields[name.removeprefix("eval_env.")] = config.pop(name)
+    if any(map(is_own_code, fields.values())):
+        raise UsageError("eval_env is code of your own, so repeat the first call")
+    if "env" in fields:
+        fields["env"] = named_env(str(fields["env"]))
+    return fields or None
+
+
+def _as_first_labelled(points: list[Point], arguments: argparse.Namespace) -> list[Point]:
+    """A folder's config lists all the settings in which points differ, and not only swept ones."""
+    is_resumed = arguments.command == "resume"
+    config = Path(arguments.folder, "config.toml") if is_resumed else Path(arguments.config or ".")
+    folder = config.expanduser().parent
+    if (
+        config.name != "config.toml"
+        or getattr(arguments, "grid", None)
+        or not (folder / NAME).exists()
+    ):
+        return points
+    entries = read_manifest(folder)["points"]
+    if len(entries) != len(points):
+        return points
+
+    def as_first(point: Point, entry: dict[str, Any]) -> Point:
+        settings, now = entry["settings"], describe(point)
+        if any(now.get(name) != x for name, x in settings.items() if name != "steps"):
+            return point  # a flag or an edit has changed it
+        return dataclasses.replace(point, label=saved_label(entry), tuned=entry.get("tuned", False))
+
+    return list(map(as_first, points, entries))
 
 
 def _use_cpu_cores(runs: int, wanted: Any) -> None:

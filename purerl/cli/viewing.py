@@ -12,6 +12,7 @@ import numpy as np
 from purerl.cli import reports
 from purerl.cli.names import own_env, own_object
 from purerl.errors import UsageError
+from purerl.jobs.descriptions import with_parameters
 from purerl.jobs.values import plain
 from purerl.reports import plots, rendering
 from purerl.reports.statistics import summarize
@@ -44,8 +45,9 @@ def evaluate(arguments: argparse.Namespace) -> None:
             run.diverged and np.isnan(run.evaluated.get("eval_return", 0)).all()
         ):
             policy = run.best_policy
+        env = with_parameters(run.env, arguments.settings)
         found, other = (
-            evaluate_policy(key, policy, run.env, arguments.episodes, greedy)
+            evaluate_policy(key, policy, env, arguments.episodes, greedy)
             for greedy in (not arguments.sample, arguments.sample)
         )
         if cut_off := int((~found.finished).sum()):
@@ -69,11 +71,17 @@ def evaluate(arguments: argparse.Namespace) -> None:
         reports.print_json({**found_at, **both, **plain(reported)})
         return
     title = ", ".join(
-        filter(None, [printable(f"{run.agent.name} on {run.env.name}"), label_text(label)])
+        filter(
+            None,
+            [
+                printable(f"{run.agent.name} on {run.env.name}"),
+                label_text(label | arguments.settings),
+            ],
+        )
     )
     print(f"{title}, after {min(steps):,} steps")
     known = np.array(scores)
-    print(reports.scores_text("evaluation return", known, summarize(known[~np.isnan(known)])))
+    print(reports.scores_text("evaluation return", known, *summarize([known[~np.isnan(known)]])))
     if reports.differ(known, np.array(others)):
         print(reports.other_way_text(way, np.array(others)))
     for name, means in reported.items():

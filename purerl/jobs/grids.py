@@ -16,9 +16,8 @@ from purerl.base.rules import Count
 from purerl.base.schedules import is_schedule, resolved, schedules_in
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError, brief, resolve
-from purerl.jobs.job import Point
 from purerl.networks.added import AddedNetwork, network
-from purerl.training.state import as_key, plan
+from purerl.training.state import as_key
 from purerl.updates.weighted import Term, as_coefficient, term
 
 Label = dict[str, Any]
@@ -28,6 +27,12 @@ AgentLike = Agent | Callable[..., Agent]
 ENV, REPORT, ADVANTAGE = "env.", "env.report", "with_advantage"
 PREFIXES = {"networks": "network.", "losses": "loss.", "rewards": "reward.", "metrics": "metric."}
 """How the keys start that name each kind of an agent's parts."""
+
+
+class Named(str):
+    """The name under which a grid's agent or environment is shown. `value` is the object."""
+
+    value: Any
 
 
 def labels_of(grid: Grid | None) -> list[Label]:
@@ -51,12 +56,6 @@ def _python(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
         return float(str(value)) if value.dtype.kind == "f" else value.item()
     return tuple(value) if isinstance(value, list) else value
-
-
-def point_at(label: Label, agent: AgentLike, env: EnvLike, steps: Any) -> Point:
-    made, env = agent_at(label, agent), env_at(label, env)
-    budget = plan(made, env, label.get("steps", steps))
-    return Point(label, made, env, budget, arguments_of(agent, made, label))
 
 
 def arguments_of(maker: Any, agent: Agent, values: Label) -> Label | None:
@@ -181,6 +180,16 @@ def random_search(key: jax.Array, space: Mapping[str, Any], points: int) -> list
             `log_uniform(low, high)`, or any function of a number that is uniform in [0, 1).
         points: How many to draw.
     """
+    return [drawn_at(space, row) for row in random_shares(key, space, points)]
+
+
+def random_shares(key: jax.Array, space: Mapping[str, Any], points: int) -> np.ndarray:
+    """[points, settings], each uniform in [0, 1)."""
+    return np.array(jax.random.uniform(as_key(key), (Count()("points", points), len(space))), float)
+
+
+def drawn_at(space: Mapping[str, Any], shares: np.ndarray) -> Label:
+    """The point that lies at these shares of each setting's range."""
 
     def pick(name: str, share: float) -> Any:
         options = space[name]
@@ -193,5 +202,4 @@ def random_search(key: jax.Array, space: Mapping[str, Any], points: int) -> list
             )
         return options[int(share * len(options))]
 
-    shares = jax.random.uniform(as_key(key), (Count()("points", points), len(space))).tolist()
-    return [{name: pick(name, x) for name, x in zip(space, row, strict=True)} for row in shares]
+    return {name: pick(name, x) for name, x in zip(space, shares.tolist(), strict=True)}

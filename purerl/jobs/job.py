@@ -1,9 +1,9 @@
 """What `fit` and `sweep` are asked to do: points, each trained from some seeds."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -28,6 +28,30 @@ class Point:
     env: Env
     budget: Budget
     arguments: dict[str, Any] | None = None  # of the user's function that made the agent
+    tuned: bool = False  # whether it starts from the settings that are tuned for its task
+    eval_env: Env | None = None
+    random_return: float | None = None  # on `scored_on`, if that was measured ahead
+
+    @property
+    def scored_on(self) -> Env:
+        return self.env if self.eval_env is None else self.eval_env
+
+
+class Selection(Protocol):
+    """What a search does whenever all its runs have come to one of the options' `stops`."""
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """In plain values, by which a folder knows its search."""
+
+    def finalists(self, points: int) -> int:
+        """How many of so many points train to the end."""
+
+    def points(self, job: "Job", records: Mapping[int, Record], stop: int) -> Sequence[Point]:
+        """Those that train towards this stop."""
+
+    def changes(self, job: "Job", records: Mapping[int, Record], stop: int) -> dict[int, Record]:
+        """New records for some runs. After a kill it is asked again, at any later time."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +71,8 @@ class Timeline:
         budget, options = self.budget, self.options
         if options.eval_episodes is None:
             return np.zeros(0, np.int64)
+        if options.stops:
+            return np.array([-(-budget.iterations * x // options.stops[-1]) for x in options.stops])
         period = max(options.eval_every or budget.steps, budget.steps_per_iteration)
         due = -(-np.arange(period, budget.steps, period) // budget.steps_per_iteration)
         return np.union1d(due, [budget.iterations]).astype(np.int64)
@@ -87,7 +113,8 @@ class Job:
     points: Sequence[Point]
     seeds: int | None
     options: Options
-    source: Tree = None  # a State, or weights, that every run starts from
+    source: Tree = None  # a State or weights that every run starts from, or a list with each run's
+    selection: Selection | None = None
 
     @property
     def runs_per_point(self) -> int:
@@ -111,7 +138,7 @@ class Job:
         """The points that can share a compiled program, as they differ only in traced values."""
         groups: dict[Any, list[int]] = {}
         for i, point in enumerate(self.points):
-            leaves, structure = jax.tree.flatten((point.agent, point.env))
+            leaves, structure = jax.tree.flatten((point.agent, point.env, point.eval_env))
             types = tuple(
                 (np.shape(x), x.dtype if hasattr(x, "dtype") else type(x)) for x in leaves
             )

@@ -13,6 +13,7 @@ from purerl.training.evaluation import EPISODES
 RESULT_OPTIONS = ("log_points", "eval_every", "eval_episodes", "eval_greedy", "target_return")
 """The options that change what is returned, so a run folder holds a call to them."""
 SOURCES = ("from_state", "from_weights", "from_actor")
+_INTERNAL = ("both_ways", "stops")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Options:
     eval_every: int | None = None
     eval_episodes: int | None = None
     eval_greedy: bool = True
+    eval_env: Any = None
     target_return: float | None = None
     out: str | os.PathLike[str] | None = None
     checkpoint_every: int | None = None
@@ -35,11 +37,12 @@ class Options:
     devices: Any = None
     max_memory_bytes: int | None = None
     both_ways: bool = False  # the command's own: score final policies greedily and by sampling
+    stops: tuple[int, ...] = ()  # a search's own: when it evaluates, where the last is the budget
 
     @classmethod
     def of(cls, **given: Any) -> Self:
         """Checked options, each in one type."""
-        known = [field.name for field in dataclasses.fields(cls) if field.name != "both_ways"]
+        known = [field.name for field in dataclasses.fields(cls) if field.name not in _INTERNAL]
         for name in given.keys() - set(known):
             raise unknown("option", name, known)
         values = {name: value for name, value in given.items() if value is not None}
@@ -47,9 +50,9 @@ class Options:
             values[name] = _RULES[name](name, values[name])
         if "target_return" in values:
             values["target_return"] = float(given["target_return"])
-        if "eval_every" in values:
+        if values.keys() & {"eval_every", "eval_env"}:
             values.setdefault("eval_episodes", EPISODES)
-        elif "target_return" in values:
+        if "target_return" in values and "eval_every" not in values:
             raise UsageError("target_return is checked at each evaluation, so it needs eval_every")
         if "checkpoint_every" in values and "out" not in values:
             raise UsageError("checkpoint_every needs out, the folder for the checkpoints")

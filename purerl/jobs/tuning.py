@@ -2,6 +2,7 @@
 
 import functools
 import tomllib
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -25,6 +26,18 @@ def tuned(agent: str, env: str) -> tuple[Agent, int]:
 def tuned_settings(agent: str, env: str) -> dict[str, Any]:
     """The settings that differ from the defaults, with "steps". Empty where there are none."""
     return dict(_table().get(agent, {}).get(env, {}))
+
+
+def tuned_beside(given: Mapping[str, Any], agent: str, env: str) -> dict[str, Any]:
+    """The tuned settings, without those that would work against what the user has asked for."""
+    tuned = tuned_settings(agent, env)
+    if given["steps"] and given["steps"] < tuned.get("steps", 0) and tuned.get("warmup_steps"):
+        tuned["warmup_steps"] = tuned["warmup_steps"] * given["steps"] // tuned["steps"]
+    if "learning_rate" in given or given.get("shared_torso"):
+        tuned.pop("critic_learning_rate", None)
+    if given.keys() & {"hidden_sizes", "activation", "layer_norm"}:
+        tuned.pop("torso", None)
+    return tuned
 
 
 @functools.cache

@@ -17,7 +17,7 @@ import optax
 from purerl import networks
 from purerl.agents.settings import describe as describe_setting
 from purerl.base.rules import Count, Flag, Sizes
-from purerl.base.schedules import linear, own_functions
+from purerl.base.schedules import linear, own_functions, piecewise
 from purerl.envs.parameters import is_varying, per_env
 from purerl.errors import UsageError, resolve
 from purerl.jobs.fingerprints import array_digest
@@ -25,7 +25,7 @@ from purerl.networks.torsos import ACTIVATIONS, Recurrent
 
 OWN_CODE = "<own code: "
 _TORSOS = {name: getattr(networks, name) for name in ("MLP", "CNN", "GRU", "LSTM")}
-_CALLS: dict[str, Any] = {"linear": linear, "per_env": per_env}
+_CALLS: dict[str, Any] = {"linear": linear, "piecewise": piecewise, "per_env": per_env}
 _MAX_LISTED = 64  # numbers of an array
 
 
@@ -128,7 +128,7 @@ def _called(name: str, text: str) -> Any:
         call: Any = ast.parse(re.sub(r"\binf\b", "1e999", text.strip()), mode="eval").body
         args = [ast.literal_eval(x) for x in call.args]
         kwargs = {x.arg: ast.literal_eval(x.value) for x in call.keywords}
-        args = [args] if call.func.id == "per_env" and len(args) > 1 else args
+        args = [args] if call.func.id != "linear" and len(args) > 1 else args
         return _CALLS[call.func.id](*args, **kwargs)
     except UsageError:
         raise

@@ -1,6 +1,5 @@
-"""Figures of runs and sweeps: learning curves with intervals."""
+"""From runs and sweeps to a figure."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,29 +10,22 @@ import numpy as np
 
 from purerl.base.files import saving
 from purerl.errors import UsageError, brief, resolve
+from purerl.reports.comparison import name_of
+from purerl.reports.curves import Curve, draw_curves, new_figure
 from purerl.reports.score_plots import draw_sensitivity, draw_two_settings
-from purerl.reports.statistics import mean_curve
+from purerl.reports.task_plots import figure_of_tasks
 from purerl.reports.text import figure_text, label_text, printable, value_text
 from purerl.training import Run
 
-_MAX_CURVES = 10
-_MAX_COLUMNS = 3
 
-
-@dataclass(frozen=True)
-class _Curve:
-    label: str
-    steps: np.ndarray
-    values: np.ndarray  # [seeds, times]
-    diverged: int
-    task: Any  # where a sweep is over environments
-
-
-def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any:
+def plot(
+    *results: Any, path: Any = None, metric: str = "episode_return", references: Any = None
+) -> Any:
     """A Matplotlib figure of runs, batches of runs and sweeps, saved to `path` if that is given.
 
     Each curve is a mean over seeds with its 95% bootstrap interval. Pass a dict to name them.
     A dict of metrics, such as those of `advance` stacked along a last axis, is drawn as a run.
+    `references` are those of `Sweep.aggregate`.
     """
     results = tuple(_Chunks(x) if _Chunks.fits(x) else x for x in results)
     if len(results) == 1 and isinstance(results[0], Mapping):
@@ -45,25 +37,14 @@ def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any
         raise UsageError("plot needs a run or a sweep")
     title = _shared_title([_title(result) for _, result in named])
     curves = [x for name, result in named for x in _curves(name, result, metric)]
-    tasks = list(dict.fromkeys(curve.task for curve in curves))
-    only: Any = named[0][1] if len(named) == 1 and len(tasks) == 1 else None
-    varied = _varied(getattr(only, "points", [{}]))
-    panels = 2 if len(varied) in (1, 2) else len(tasks)
-    rows, columns = -(-panels // _MAX_COLUMNS), min(panels, _MAX_COLUMNS)
-    figure = _figure(figsize=(6.4 * columns, 4.4 * rows), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
-    for panel, task in zip(axes, tasks, strict=False):
-        _draw_curves(panel, [curve for curve in curves if curve.task == task])
-        panel.set_ylabel(
-            figure_text(metric + f" on {task}" * (task is not None and len(tasks) > 1))
-        )
-        if any(isinstance(x, _Chunks) and "steps" not in x.given for _, x in named):
-            panel.set_xlabel("calls of advance")
-    figure.suptitle(figure_text(title), wrap=True)
-    if len(varied) in (1, 2):
-        scored = only.scored_metric(None if metric == "episode_return" else metric)
-        draw = draw_sensitivity if len(varied) == 1 else draw_two_settings
-        draw(axes[1], only.points, only.statistics(scored), varied, f"final {figure_text(scored)}")
+    only: Any = named[0][1] if len(named) == 1 else None
+    if len({curve.task for curve in curves}) > 1:
+        figure = figure_of_tasks(curves, metric, only, references)
+    else:
+        figure = _figure_of_one_task(curves, metric, only)
+        figure.suptitle(figure_text(title), wrap=True)
+    if any(isinstance(x, _Chunks) and "steps" not in x.given for _, x in named):
+        figure.axes[0].set_xlabel("calls of advance")
     if isinstance(path, str | os.PathLike):
         path = Path(path)
         path = path if path.suffix else path.with_suffix(".png")
@@ -71,6 +52,20 @@ def plot(*results: Any, path: Any = None, metric: str = "episode_return") -> Any
             figure.savefig(file, format=path.suffix[1:], dpi=120)
     elif path is not None:
         figure.savefig(path, dpi=120)
+    return figure
+
+
+def _figure_of_one_task(curves: Sequence[Curve], metric: str, only: Any) -> Any:
+    varied = _varied(getattr(only, "points", [{}]))
+    panels = 2 if len(varied) in (1, 2) else 1
+    figure = new_figure(figsize=(6.4 * panels, 4.4), layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    draw_curves(axes[0], curves)
+    axes[0].set_ylabel(figure_text(metric))
+    if panels == 2:
+        scored = only.scored_metric(None if metric == "episode_return" else metric)
+        draw = draw_sensitivity if len(varied) == 1 else draw_two_settings
+        draw(axes[1], only.points, only.statistics(scored), varied, f"final {figure_text(scored)}")
     return figure
 
 
@@ -102,20 +97,6 @@ class _Chunks:
         return np.zeros(self.metrics["steps"].shape[:-1], bool)
 
 
-def _figure(**options: Any) -> Any:
-    """A figure that pyplot does not know, so it needs no display and is never shown twice."""
-    from matplotlib.figure import Figure
-
-    figure: Any = Figure(**options)
-
-    def as_png() -> bytes:
-        figure.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
-
-    figure._repr_png_ = as_png
-    return figure
-
-
 def _title(result: Any) -> str:
     if isinstance(result, Run):
         return f"{result.agent.name} on {result.env.name}"
@@ -136,7 +117,7 @@ def _varied(points: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in names if len({value_text(x.get(name)) for x in points}) > 1]
 
 
-def _curves(name: str, result: Any, metric: str) -> list[_Curve]:
+def _curves(name: str, result: Any, metric: str) -> list[Curve]:
     evaluations = getattr(result, "evaluations", {})
     metric = resolve("metric", metric, {**result.metrics, **evaluations})
     series = result.metrics if metric in result.metrics else evaluations
@@ -147,14 +128,16 @@ def _curves(name: str, result: Any, metric: str) -> list[_Curve]:
     stopped = np.asarray(getattr(result, "finished", False))[..., None]
     taken = np.asarray(getattr(result, "steps_by_run", result.steps))[..., None]
     values = np.where(stopped | (steps <= taken), _held(values), values)
-    varied = [name for name in _varied(points) if name != "env"]
-    several = len({str(x.get("env")) for x in points}) > 1
-    tasks = [x.get("env") if several else None for x in points]
+    tasks: list[Any] = [None] * len(points)
+    varied = _varied(points)
     labels = [label_text({key: x[key] for key in varied if key in x}) for x in points]
+    if "env" in varied:
+        table = result.comparison
+        for (method, task), point in np.ndenumerate(table.cells):
+            if point >= 0:
+                tasks[point], labels[point] = table.tasks[task], name_of(table.methods[method])
     return [
-        _Curve(
-            ", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i], tasks[i]
-        )
+        Curve(", ".join(filter(None, [name, label])), steps[i, 0], values[i], diverged[i], tasks[i])
         for i, label in enumerate(labels)
     ]
 
@@ -167,38 +150,3 @@ def _held(values: np.ndarray) -> np.ndarray:
     seen = np.isfinite(values)
     latest = np.maximum.accumulate(np.where(seen, np.arange(values.shape[-1]), 0), -1)
     return np.where(seen.any(1, keepdims=True), np.take_along_axis(values, latest, -1), np.nan)
-
-
-def _draw_curves(axes: Any, curves: Sequence[_Curve]) -> None:
-    from matplotlib.ticker import EngFormatter
-
-    drawn = []
-    for curve in curves:
-        mean, low, high = mean_curve(curve.values.astype(np.float64))
-        seen = ~np.isnan(mean)
-        drawn.append((curve, curve.steps[seen], mean[seen], low[seen], high[seen]))
-    crowded = len(drawn) > _MAX_CURVES
-    if crowded:
-        drawn.sort(key=lambda x: -x[2][-(len(x[2]) // 10 + 1) :].mean() if len(x[2]) else np.inf)
-    colored = _MAX_CURVES // 2 if crowded else len(drawn)
-    legend = []
-    for curve, steps, mean, low, high in drawn[:colored]:
-        (line,) = axes.plot(steps, mean, marker="o" if len(steps) < 12 else None, markersize=4)
-        axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-        note = f" ({curve.diverged} of {len(curve.values)} diverged)" if curve.diverged else ""
-        legend.append((line, (curve.label + note).strip()))
-    for _, steps, mean, _, _ in drawn[colored:]:
-        (line,) = axes.plot(steps, mean, color="0.75", linewidth=0.7, zorder=0)
-    if crowded:
-        diverged = sum(x[0].diverged for x in drawn[colored:])
-        note = f" (diverged runs: {diverged})" if diverged else ""
-        legend.append((line, f"{len(drawn) - colored} others{note}"))
-    if legend := [(line, figure_text(label)) for line, label in legend if label]:
-        axes.legend(*zip(*legend, strict=True), fontsize="small")
-    if (seeds := {len(curve.values) for curve in curves}) != {1}:
-        over = f"{seeds.pop()} seeds" if len(seeds) == 1 else "seeds"
-        axes.set_title(f"mean of {over}, with 95% intervals", fontsize="medium")
-    axes.set_xlabel("environment steps")
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)

@@ -2,26 +2,30 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from purerl.errors import UsageError, resolve
-from purerl.jobs.grids import ENV
+from purerl.jobs.grids import Named
 from purerl.jobs.job import Timeline
 from purerl.jobs.records import EVALUATED, OTHER_WAY, Record, under
 from purerl.jobs.values import plain
-from purerl.reports import plots
+from purerl.reports import documents, plots
+from purerl.reports.comparison import Comparison, References, task_of
 from purerl.reports.scores import has_outlasted, last_tenth, with_failures_last
 from purerl.reports.statistics import (
+    AGGREGATES,
     STATISTICS,
     Interval,
+    aggregate,
+    performance_profile,
     probability_of_improvement,
     summarize,
 )
-from purerl.reports.summary_table import summary_table
+from purerl.reports.summary_table import aggregate_table, paper_table, summary_table
 from purerl.reports.text import (
     column,
     html_table,
@@ -35,12 +39,13 @@ from purerl.training.evaluation import EPISODES
 PointLike = int | Mapping[str, Any]
 """A point's index, or values that only one point has."""
 
+ACROSS_TASKS = "across tasks, where a random policy is 0 and the best run is 1:"
 _MAX_ROWS_SHOWN = 30
 _SO_FAR = {
     "episode_return": "state/episodes/total_reward",
     "episode_length": "state/episodes/length",
 }
-_APART = "this sweep has several environments, whose scores cannot be compared"
+_RETURNS = ("eval_return", "episode_return")
 
 
 class Sweep:
@@ -55,10 +60,13 @@ class Sweep:
         records: Mapping[int, Record],
         restore: Callable[[int, Record], Any],
         evaluate_now: Callable[[int, bool], Mapping[str, Any]] | None = None,
+        random_return: Callable[[int], float | None] = lambda point: None,
+        tuned: Sequence[bool] = (),
     ) -> None:
         self.title, self.points, self.seeds = title, points, seeds
-        self._timelines, self._records, self._restore = timelines, records, restore
-        self._evaluate_now = evaluate_now
+        self._timelines, self.records, self._restore = timelines, records, restore
+        self._evaluate_now, self._random_return = evaluate_now, random_return
+        self.tuned = list(tuned) or [False] * len(points)  # whether each began from tuned settings
         self.folder: Path | None = None  # where it was written, if this process wrote it
 
     @functools.cached_property
@@ -92,7 +100,7 @@ class Sweep:
     def run(self, point: PointLike = 0, seed: int = 0) -> Any:
         """One run, with its state and policy."""
         index = self.index(point)
-        record = self._records.get(index * self.seeds + _within("seed", seed, self.seeds))
+        record = self.records.get(index * self.seeds + _within("seed", seed, self.seeds))
         if record is None:
             raise UsageError(f"seed {seed} of point {index} has no checkpoint yet")
         return self._restore(index, record)
@@ -100,15 +108,26 @@ class Sweep:
     def index(self, point: PointLike) -> int:
         if not isinstance(point, Mapping):
             return _within("point", point, len(self.points))
-        wanted = plain(dict(point)).items()
-        found = [i for i, x in enumerate(self.points) if all(y in plain(x).items() for y in wanted)]
-        if len(found) != 1:
+        if len(found := self.having(point)) != 1:
             raise UsageError(f"{len(found)} points have {label_text(point)}; give a point's index")
         return found[0]
 
+    def having(self, values: Mapping[str, Any]) -> list[int]:
+        """The points that have all these values."""
+
+        def is_same(found: Any, wanted: Any) -> bool:
+            is_named = isinstance(found, Named) and found.value is wanted
+            return is_named or plain(found) == plain(wanted)
+
+        return [
+            i
+            for i, point in enumerate(self.points)
+            if all(name in point and is_same(point[name], x) for name, x in values.items())
+        ]
+
     @property
     def tasks(self) -> dict[Any, list[int]]:
-        """The points of each environment, where "env" is swept. Scores never cross these."""
+        """The points of each environment, where "env" is swept."""
         tasks: dict[Any, list[int]] = {}
         for i, point in enumerate(self.points):
             tasks.setdefault(point.get("env"), []).append(i)
@@ -124,10 +143,7 @@ class Sweep:
         scores = self._own_scores(metric)
         seen = [x[metric] for x in (self.metrics, self.evaluations) if metric in x]
         seen += [self.metrics["episode_return"]] if metric == "eval_return" else []
-        tasks = [
-            label_text({k: x for k, x in sorted(point.items()) if k == "env" or k.startswith(ENV)})
-            for point in self.points
-        ]
+        tasks = list(map(task_of, self.points))
         return with_failures_last(scores, self._failed(metric), seen, tasks)
 
     @property
@@ -140,7 +156,7 @@ class Sweep:
         """The way of acting that evaluations do not use, and the final policies' scores in it."""
         greedy = not self._timelines[0].options.eval_greedy
         scores = np.full(len(self.points) * self.seeds, np.nan)
-        for run, record in self._records.items():
+        for run, record in self.records.items():
             scores[run] = record.get(OTHER_WAY, np.nan)
             if np.isnan(scores[run]) and self._evaluate_now and not is_fault(record["state/fault"]):
                 scores[run] = self._evaluate_now(run, greedy)["eval_return"]
@@ -152,62 +168,165 @@ class Sweep:
         Each has a bootstrap interval over seeds. "seeds" counts the runs that have begun, and
         "cut_off" the evaluation's episodes that never ended and count with their return so far.
         """
-        import pandas as pd
-
-        rows = zip(self.points, self.statistics(metric, confidence), strict=True)
-        table = [{**{column(k, row): x for k, x in label.items()}, **row} for label, row in rows]
-        return pd.DataFrame(table).rename_axis("point")
+        return _data_frame(self._described, self.statistics(metric, confidence), "point")
 
     def statistics(
         self, metric: str | None = None, confidence: float = 0.95
     ) -> list[dict[str, Any]]:
         """The rows of `summary` as dicts, without the points' values."""
-        metric, rows = self.scored_metric(metric), []
+        metric = self.scored_metric(metric)
         cut_off = self.cut_off if metric in EVALUATED else np.zeros_like(self.diverged, int)
-        for scores, failed, cut in zip(
-            self._known_scores(metric), self._failed(metric), cut_off, strict=True
-        ):
-            row = summarize(scores[:0] if failed.all() else scores, confidence)
-            seeds = int(failed.size if failed.all() else len(scores))
-            rows.append(
-                {**row, "seeds": seeds, "diverged": int(failed.sum()), "cut_off": int(cut.sum())}
+        failed, known = self._failed(metric), self._known_scores(metric)
+        known = [x[:0] if lost.all() else x for x, lost in zip(known, failed, strict=True)]
+        return [
+            row
+            | {"seeds": self.seeds if lost.all() else len(scores), "diverged": int(lost.sum())}
+            | {"cut_off": int(cut.sum())}
+            for row, scores, lost, cut in zip(
+                summarize(known, confidence), known, failed, cut_off, strict=True
             )
-        return rows
+        ]
+
+    @functools.cached_property
+    def comparison(self) -> Comparison:
+        return Comparison(self.points, self.title.partition(" on ")[2])
+
+    def aggregate(
+        self,
+        metric: str | None = None,
+        confidence: float = 0.95,
+        references: References | None = None,
+    ) -> Any:
+        """A pandas table of scores across tasks, with a row for each point apart from its task.
+
+        Its "iqm", "mean", "median" and "optimality_gap" have stratified bootstrap intervals. On
+        each task a random policy scores 0 and the best run 1, unless `references` has the task's
+        two scores, as in `{"CartPole-v1": (0, 500)}`.
+        """
+        rows = aggregate(self.normalized_scores(metric, references), confidence)
+        return _data_frame(self.comparison.methods, rows, "method")
+
+    def normalized_scores(
+        self, metric: str | None = None, references: References | None = None
+    ) -> list[list[np.ndarray]]:
+        """For each row of `aggregate` and each task, the scores behind it."""
+
+        def floor(point: int) -> float:
+            if scored not in _RETURNS or (found := self._random_return(point)) is None:
+                raise UsageError(
+                    f"the tasks' {scored} cannot be compared, as a random policy's is not known; "
+                    "give each task's scores for 0 and 1, as in "
+                    f"references={{{self.comparison.tasks[0]!r}: (0, 500), ...}}"
+                )
+            return found
+
+        scored = self.scored_metric(metric)
+        return self.comparison.normalized(self.scores(scored), references, floor)
+
+    def aggregates_if_known(self, references: References | None = None) -> list[Any] | None:
+        """The rows of `aggregate`, for a sweep over environments whose scores have a scale."""
+        firsts = (points[0] for points in self.tasks.values())
+        if len(self.tasks) == 1 or (not references and None in map(self._random_return, firsts)):
+            return None
+        return aggregate(self.normalized_scores(None, references))
+
+    def performance_profile(
+        self,
+        thresholds: Any = None,
+        metric: str | None = None,
+        confidence: float = 0.95,
+        references: References | None = None,
+    ) -> Any:
+        """A pandas table: each method's "share" of runs whose score is above each "threshold"."""
+        import pandas as pd
+
+        at = np.linspace(0, 1, 51) if thresholds is None else np.ravel(thresholds).astype(float)
+        scores = self.normalized_scores(metric, references)
+        found = np.hstack([performance_profile(x, at, confidence) for x in scores])
+        columns = {"threshold": np.tile(at, len(scores))}
+        columns |= dict(zip(("share", "share_low", "share_high"), found, strict=True))
+        labels = [{column(k, columns): x for k, x in y.items()} for y in self.comparison.methods]
+        table = pd.DataFrame(labels, pd.RangeIndex(len(labels), name="method"))
+        return table.loc[table.index.repeat(len(at))].assign(**columns)
 
     def best(
-        self, metric: str | None = None, statistic: str = "iqm", env: str | None = None
+        self,
+        metric: str | None = None,
+        statistic: str = "iqm",
+        env: str | None = None,
+        references: References | None = None,
     ) -> dict[str, Any]:
         """The point with the highest `statistic` over seeds. Ties go to the higher mean.
 
-        A sweep over several environments has a best point only for one `env` of them.
+        Over several environments, that is the best row of `aggregate`, or the best on `env`.
         """
-        statistic, tasks = resolve("statistic", statistic, STATISTICS), self.tasks
-        if env is None and len(tasks) > 1:
-            raise UsageError(f"{_APART}; choose one, as in best(env={next(iter(tasks))!r})")
-        named = {str(task): points for task, points in tasks.items()}
-        among = (
-            range(len(self.points)) if env is None else named[resolve("environment", env, named)]
-        )
-        rows = self.statistics(metric)
+        if env is None and len(self.tasks) > 1:
+            statistic, labels = resolve("statistic", statistic, AGGREGATES), self.comparison.methods
+            rows = aggregate(self.normalized_scores(metric, references))
+        else:
+            statistic = resolve("statistic", statistic, STATISTICS)
+            labels, rows = self.points, self.statistics(metric)
+        named = {str(task): points for task, points in self.tasks.items()}
+        among = range(len(rows)) if env is None else named[resolve("environment", env, named)]
         scored = [i for i in among if not np.isnan(rows[i][statistic])]
         if not scored:
-            raise UsageError("no point has a score: its runs have diverged, or have not begun")
-        return self.points[max(scored, key=lambda i: (rows[i][statistic], rows[i]["mean"]))]
+            raise UsageError(
+                "no point has a score: its runs have diverged, or have not begun on every task"
+            )
+        sign = -1 if statistic == "optimality_gap" else 1
+        return labels[max(scored, key=lambda i: (sign * rows[i][statistic], rows[i]["mean"]))]
 
     def probability_of_improvement(
         self, point: PointLike, over: PointLike, metric: str | None = None, confidence: float = 0.95
     ) -> Interval:
-        """The chance that a run of `point` scores above a run of `over`, with its interval."""
-        a, b, scores = self.index(point), self.index(over), self._known_scores(metric)
-        if self.points[a].get("env") != self.points[b].get("env"):
-            raise UsageError(f"{_APART}; give two points of the same one")
-        return probability_of_improvement(scores[a], scores[b], confidence)
+        """The chance that a run of `point` scores above a run of `over`, with its interval.
+
+        For values that name no task, such as `{"agent": "ppo"}`, it is the mean over the tasks.
+        """
+        a, b, scores = self._on_tasks(point), self._on_tasks(over), self._known_scores(metric)
+        if [self.points[i].get("env") for i in a] != [self.points[i].get("env") for i in b]:
+            raise UsageError("scores on different environments cannot be compared")
+        return probability_of_improvement(
+            [scores[i] for i in a], [scores[i] for i in b], confidence
+        )
+
+    def _on_tasks(self, point: PointLike) -> list[int]:
+        """One point, or one on each task."""
+        found = self.having(point) if isinstance(point, Mapping) else []
+        tasks = {task_of(self.points[i]): i for i in found}
+        if len(found) == len(tasks) == len(self.comparison.tasks):
+            return [tasks[name] for name in sorted(tasks)]
+        return [self.index(point)]
+
+    def to_markdown(self, path: Any = None, references: References | None = None) -> str:
+        """The scores on each task and across them, as a table. It is saved, if given a `path`."""
+        return documents.written(documents.markdown(*self._for_a_paper(references)), path)
+
+    def to_latex(self, path: Any = None, references: References | None = None) -> str:
+        """The table of `to_markdown`, for LaTeX with the packages booktabs and graphicx."""
+        return documents.written(documents.latex(*self._for_a_paper(references)), path)
+
+    def _for_a_paper(self, references: References | None) -> tuple[list[list[str]], str]:
+        aggregates, rows = self.aggregates_if_known(references), self.statistics()
+        scored = "Final return" + " in training" * (self.scored_metric(None) != "eval_return")
+        caption = (
+            f"{scored}, as the interquartile mean (IQM) of {self.seeds} seeds, "
+            "with 95% bootstrap intervals."
+        )
+        if aggregates:
+            scale = "each task's references" if references else "a random policy and the best run"
+            caption += f" Across tasks, scores are scaled so that {scale} are 0 and 1."
+        if any(self.tuned):
+            caption += " A star marks settings that were tuned for the task."
+        if not self.finished.all():
+            caption += f" Only {self.finished.sum()} of {self.finished.size} runs have finished."
+        return paper_table(self.comparison, rows, aggregates, self.tuned), caption
 
     def divergences(self) -> list[str]:
         """For each run that diverged: when, and in what."""
         lines = []
         for point, seed in np.argwhere(self.diverged).tolist():
-            record, budget = self._records[point * self.seeds + seed], self._timelines[point].budget
+            record, budget = self.records[point * self.seeds + seed], self._timelines[point].budget
             found = read_fault(record["state/fault"], budget, under("metrics/", record))
             parts = [label_text(self.points[point]), printable(f"seed {seed} {found}")]
             lines.append(", ".join(filter(None, parts)))
@@ -224,21 +343,32 @@ class Sweep:
         diverged = self.diverged[point, seed]
         return pd.DataFrame({"point": point, "seed": seed, **columns, "diverged": diverged})
 
-    def plot(self, path: Any = None, metric: str = "episode_return") -> Any:
+    def plot(
+        self, path: Any = None, metric: str = "episode_return", references: References | None = None
+    ) -> Any:
         """A Matplotlib figure of the learning curves, with intervals over seeds.
 
         Where one or two settings vary, their sensitivity curve or heat map stands beside it.
+        Several environments get a panel each, with their `aggregate` beside them.
         """
-        return plots.plot(self, path=path, metric=metric)
+        return plots.plot(self, path=path, metric=metric, references=references)
 
     def scored_metric(self, metric: str | None) -> str:
         """Returns in training stand in only where the runs were loaded without their policies."""
-        evaluated = self._evaluate_now or all(map(self._evaluations_done, self._records))
+        evaluated = self._evaluate_now or all(map(self._evaluations_done, self.records))
         if metric is None:
             return "eval_return" if evaluated else "episode_return"
         return resolve(
             "metric", metric, [*self.metrics, *self.evaluations, *EVALUATED * bool(evaluated)]
         )
+
+    @property
+    def _described(self) -> list[dict[str, Any]]:
+        """The points' values and, where any has tuned settings, which do and for how long."""
+        if not any(self.tuned):
+            return self.points
+        rows = zip(self.points, self._timelines, self.tuned, strict=True)
+        return [{**point, "steps": x.budget.steps, "tuned": tuned} for point, x, tuned in rows]
 
     @property
     def _episodes(self) -> int:
@@ -248,7 +378,7 @@ class Sweep:
         if metric in EVALUATED:
             return self._last_evaluation(metric)
         scores = last_tenth(self.metrics[metric])
-        if metric not in _SO_FAR or any(_SO_FAR[metric] not in x for x in self._records.values()):
+        if metric not in _SO_FAR or any(_SO_FAR[metric] not in x for x in self.records.values()):
             return scores
         so_far, running = (
             self._each(_SO_FAR[x], float, np.mean) for x in (metric, "episode_length")
@@ -266,12 +396,12 @@ class Sweep:
 
     def _evaluations_done(self, run: int) -> int:
         times = self._timelines[run // self.seeds].evaluations
-        return int((times <= self._records[run]["iterations"]).sum())
+        return int((times <= self.records[run]["iterations"]).sum())
 
     def _last_evaluation(self, name: str) -> np.ndarray:
         """A run that has had none gets one now."""
         values = np.full(len(self.points) * self.seeds, np.nan)
-        for run, record in self._records.items():
+        for run, record in self.records.items():
             if done := self._evaluations_done(run):
                 values[run] = record[f"evaluations/{name}"][done - 1]
             elif self._evaluate_now:
@@ -283,7 +413,7 @@ class Sweep:
 
     def _each(self, name: str, dtype: Any, read: Callable[[Any], Any] = np.asarray) -> np.ndarray:
         values = np.zeros(len(self.points) * self.seeds, dtype)
-        for run, record in self._records.items():
+        for run, record in self.records.items():
             values[run] = read(record[name])
         return values.reshape(-1, self.seeds)
 
@@ -292,7 +422,7 @@ class Sweep:
         series = {"steps": np.full(shape, np.nan)}
         for point, times in enumerate(steps):
             series["steps"][point, :, : len(times)] = times
-        for run, record in self._records.items():
+        for run, record in self.records.items():
             for name, values in under(part, record).items():
                 if name not in series:
                     series[name] = np.full(shape, np.nan, np.float32)
@@ -311,13 +441,26 @@ class Sweep:
         rows, counts = self.statistics(), {"diverged": self.seeds}
         if any(row["cut_off"] for row in rows):
             counts["cut_off"] = self.seeds * self._episodes
-        return summary_table(self.points, rows, counts, self.tasks.values(), limit)
+        return summary_table(self._described, rows, counts, self.tasks.values(), limit)
+
+    def _captioned_tables(self) -> Iterator[tuple[str, list[list[str]]]]:
+        yield self._caption(), self.table(_MAX_ROWS_SHOWN)
+        if len(self.comparison.methods) <= _MAX_ROWS_SHOWN and (rows := self.aggregates_if_known()):
+            yield ACROSS_TASKS, aggregate_table(self.comparison.methods, rows)
 
     def __repr__(self) -> str:
-        return f"{self._caption()}\n{text_table(self.table(_MAX_ROWS_SHOWN))}"
+        return "\n".join(f"{text}\n{text_table(table)}" for text, table in self._captioned_tables())
 
     def _repr_html_(self) -> str:
-        return html_table(self._caption(), self.table(_MAX_ROWS_SHOWN))
+        return "".join(html_table(*x) for x in self._captioned_tables())
+
+
+def _data_frame(labels: Sequence[Mapping[str, Any]], rows: Sequence[Any], index: str) -> Any:
+    import pandas as pd
+
+    pairs = zip(labels, rows, strict=True)
+    table = [{**{column(k, row): x for k, x in label.items()}, **row} for label, row in pairs]
+    return pd.DataFrame(table).rename_axis(index)
 
 
 def _within(name: str, index: Any, size: int) -> int:

@@ -1,5 +1,6 @@
 """Numbered checkpoints, each of some runs. A run's newest checkpoint is the one that counts."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,18 +16,23 @@ from purerl.storage.array_folders import (
     remove_unfinished,
     write_arrays,
 )
+from purerl.storage.growth import Growth, renumbered
 from purerl.training import memory
 
 _NUMBER = r"[0-9]{6,}"
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "checkpoints"
+    def __init__(self, folder: Path, history: Sequence[Growth] = ()) -> None:
+        self.path, self._history = folder / "checkpoints", history
+
+    @property
+    def last_number(self) -> int:
+        return max((int(path.name) for path in self._newest_first()), default=0)
 
     def save(self, runs: Sequence[int], stacked: Record, width: int) -> None:
         self.path.mkdir(exist_ok=True)
-        number = max((int(path.name) for path in self._newest_first()), default=0) + 1
+        number = self.last_number + 1
         while (self.path / f"{number:06}").exists():  # the user's
             number += 1
         write_arrays(self.path / f"{number:06}", stacked, runs=list(runs), runs_per_device=width)
@@ -38,8 +44,9 @@ class Checkpoints:
             if not counted:
                 remove_arrays(path)
 
-    def runs(self) -> set[int]:
-        return {run for _, _, counted in self._in_use() for run in counted}
+    def runs(self, up_to: float = math.inf) -> set[int]:
+        """Those whose newest checkpoint has a number up to this."""
+        return {run for path, _, runs in self._in_use() if int(path.name) <= up_to for run in runs}
 
     def load(self, for_training: bool) -> tuple[dict[int, Record], dict[int, int]]:
         """Each run's record, and the number of runs that shared its device."""
@@ -71,6 +78,7 @@ class Checkpoints:
         seen: set[int] = set()
         for path in self._newest_first():
             index = read_index(path, runs=list, runs_per_device=int)
+            index["runs"] = renumbered(index["runs"], int(path.name), self._history)
             yield path, index, set(index["runs"]) - seen
             seen.update(index["runs"])
 

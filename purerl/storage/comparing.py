@@ -67,6 +67,9 @@ def first_difference(saved: Manifest, new: Manifest) -> str | None:
         where = f"at point {i}, " if len(new["points"]) > 1 else ""
         if changed := differences(saved_settings(before, now["observed"]), now["settings"]):
             return ", ".join([*found, where + ", ".join(changed)])
+        sources = before.get("sources", [])
+        if not found and sources != now.get("sources", [])[: len(sources)]:
+            return f"{where}the runs that it starts from are others"
         if not found and now["code"]:
             prints = new["fingerprints"][now["fingerprint"]]
             if code := code_difference(saved, i, now["code"], prints, new["versions"]):

@@ -16,13 +16,17 @@ from purerl.errors import UsageError
 from purerl.jobs.job import Job
 from purerl.jobs.records import Record, stack
 from purerl.reports.loggers import Logger, Logs
+from purerl.storage import growth
 from purerl.storage import manifest as manifests
 from purerl.storage.array_folders import is_ours, remove_arrays, write_arrays
 from purerl.storage.checkpoints import Checkpoints
 from purerl.storage.claims import LOCK, Claim, busy
 from purerl.storage.comparing import first_difference, warn_of_unconfirmed_code
+from purerl.storage.growth import Growth
 from purerl.storage.logfiles import CsvFiles, TensorBoard
 
+SUMMARIES = ("summary.csv", "summary.md", "summary.tex", "aggregate.csv", "plot.png", "plot.pdf")
+"""What the command leaves in a finished sweep's folder."""
 _POLICY = ("state/learning/params/", "state/observation_normalizer/", "state/reward_normalizer/")
 
 
@@ -45,6 +49,8 @@ class RunFolder:
         self._manifest = manifests.manifest_of(job, devices)
         self._claim: Claim | None = None
         self._live: Mapping[int, Record] = {}
+        self._history: list[Growth] = []
+        self._grows = False  # with this call, which the manifest on the disk does not show yet
 
     def __enter__(self) -> Self:
         return self
@@ -63,17 +69,23 @@ class RunFolder:
         """Refuse a folder that is another call's, or that another process is writing."""
         saved = self._checked_manifest()
         if saved is not None:
-            warn_of_unconfirmed_code(self._named, saved, self._manifest["points"])
-            if not saved["finished"]:
+            warn_of_unconfirmed_code(self._named, saved, self._same_part["points"])
+            if self._grows or not saved["finished"]:
                 self._claim = Claim(self._named)
 
     def read(self) -> bool:
         """Fill `records` and `widths`, and say whether all the work is done."""
-        finished = self._started() and manifests.read_manifest(self._named)["finished"]
-        self.records, self.widths = Checkpoints(self._named).load(for_training=True)
+        saved = self._checked_manifest() if self._started() else None
+        finished = saved is not None and saved["finished"] and not self._grows
+        self.records, self.widths = Checkpoints(self._named, self._history).load(for_training=True)
         if finished:
             check_complete(self._named, self.records, self.job.run_count)
         return finished
+
+    def finished_before_growth(self) -> set[int]:
+        last = self._history[-1]["last_checkpoint"] if self._history else 0
+        earlier = Checkpoints(self._named, self._history).runs(up_to=last)
+        return {run for run in earlier if self.records[run]["finished"]}
 
     def open(self, metrics: Sequence[str]) -> str:
         """Get ready to write. Returns text that tells this folder from any other, ever."""
@@ -94,13 +106,13 @@ class RunFolder:
         self._write(lambda: self._logs.write(live, since), again=False)
 
     def save(self, runs: Sequence[int], stacked: Record, width: int) -> None:
-        self._write(lambda: Checkpoints(self._path).save(runs, stacked, width))
+        self._write(lambda: self._checkpoints.save(runs, stacked, width))
         self.widths |= dict.fromkeys(runs, width)
         self.lacks_live_runs &= not self._live.keys() <= set(runs)
 
     def finish(self) -> None:
         def write() -> None:
-            Checkpoints(self._path).prune()
+            self._checkpoints.prune()
             self._save_missing(self.records)
             self._write_policies()
             self._csv_files(self.records)  # in the order of the runs, however their chunks fell
@@ -114,11 +126,17 @@ class RunFolder:
         assert self._claim is not None
         return self._claim.path
 
+    @property
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self._path, self._history)
+
     def _begin(self) -> None:
         """The manifest and the config if they are new, and the logs as far as the runs go."""
         path, records = self._path, {**self.records, **self._live}
         if not (path / manifests.NAME).exists():
             self._write_manifest(self._manifest)
+        if self._grows:
+            self._grow()
         saved = manifests.read_manifest(path)
         if saved["versions"] != self._manifest["versions"]:
             self._write_manifest(manifests.upgraded(saved, self._manifest))
@@ -131,6 +149,18 @@ class RunFolder:
             loggers.append(TensorBoard(path / "tensorboard", self.job))
             Logs(self.job, loggers[1:]).write(records, since=0)
         self._logs = Logs(self.job, loggers)
+
+    def _grow(self) -> None:
+        """The manifest comes last. Until then the folder is the smaller sweep's, and whole."""
+        path, saved = self._path, manifests.read_manifest(self._path)
+        runs = len(saved["points"]) * saved["call"]["seeds"]
+        for old in (path / name for name in SUMMARIES):
+            if old.is_file() and not (kept := old.with_stem(f"{old.stem}-{runs}-runs")).exists():
+                old.rename(kept)
+        write_text(path / "config.toml", manifests.config_text(self._manifest, self.job))
+        grown = {"purerl_format": manifests.GROWN_FORMAT, "grown": self._history}
+        self._write_manifest(self._manifest | grown)
+        self._grows = False
 
     def _write(self, action: Callable[[], None], again: bool = True) -> None:
         """If the folder has gone meanwhile, do it `again` in a new one."""
@@ -161,6 +191,7 @@ class RunFolder:
         assert self._claim is not None
         lost, self._claim = self._claim, Claim.beside(self._named)
         lost.release()
+        self._history, self._grows = [], False
         print(
             f"{self._named} has been deleted or taken; this run goes on in {self.location}",
             file=sys.stderr,
@@ -172,7 +203,7 @@ class RunFolder:
         self.lacks_live_runs = True
 
     def _save_missing(self, runs: Collection[int]) -> None:
-        checkpoints = Checkpoints(self._path)
+        checkpoints = self._checkpoints
         missing = set(runs) - checkpoints.runs()
         for group in self.job.groups() if missing else ():
             alike: dict[object, list[int]] = {}
@@ -223,8 +254,16 @@ class RunFolder:
                 )
             return None
         saved = manifests.read_manifest(path)
-        if difference := first_difference(saved, self._manifest):
-            raise UsageError(f"{path} holds a different run: {difference}; choose another folder")
+        new, self._history = self._manifest, saved.get("grown", [])
+        places = growth.places_in(saved, new)
+        self._grows = places is not None
+        self._same_part = new if places is None else growth.old_part(saved, new, places)
+        if difference := first_difference(saved, self._same_part):
+            advice = growth.advice(path, saved, new)
+            raise UsageError(f"{path} holds a different run: {difference}; {advice}")
+        if places is not None:
+            seeds, last = [x["call"]["seeds"] for x in (saved, new)], Checkpoints(path).last_number
+            self._history.append({"last_checkpoint": last, "points": places, "seeds": seeds})
         return saved
 
     def _failure(self, error: Exception) -> StorageError:

@@ -14,6 +14,7 @@ import numpy as np
 
 from purerl.base.devices import Devices
 from purerl.errors import UsageError
+from purerl.jobs.cells import describe_eval_env
 from purerl.jobs.config import to_toml
 from purerl.jobs.descriptions import describe, title
 from purerl.jobs.fingerprints import array_digest, code_digests, fingerprints
@@ -23,7 +24,7 @@ from purerl.jobs.options import RESULT_OPTIONS, SOURCES
 from purerl.jobs.records import without_keys
 from purerl.jobs.values import is_own_code, own_code, plain
 
-FORMAT = 1
+FORMAT, GROWN_FORMAT = 1, 2
 NAME = "run.json"
 
 Manifest = dict[str, Any]
@@ -37,10 +38,16 @@ def manifest_of(job: Job, devices: Devices) -> Manifest:
     call |= {name: getattr(job.options, name) for name in RESULT_OPTIONS}
     if job.seeds is None and len(devices) > 1:  # a split run has a random stream for each device
         call["devices"] = len(devices)
+    if job.options.eval_env is not None:
+        call["eval_env"] = describe_eval_env(job.options.eval_env)
+    if job.selection is not None:
+        call["search"] = {**job.selection.described, "stops": list(job.options.stops)}
+    points, of_each_run = [_entry(point) for point in job.points], isinstance(job.source, list)
     for name in SOURCES:
         if getattr(job.options, name) is not None:
-            call[name] = array_digest(without_keys(job.source))
-    points = [_entry(point) for point in job.points]
+            call[name] = "a sweep" if of_each_run else array_digest(without_keys(job.source))
+    for run, source in enumerate(job.source if of_each_run else ()):
+        points[run // job.runs_per_point].setdefault("sources", []).append(array_digest(source))
     stored: list[Any] = []
     for first, *others in job.point_groups():
         if any(map(is_own_code, points[first]["settings"].values())):
@@ -73,10 +80,15 @@ def _source_digest() -> str:
 
 
 def _entry(point: Point) -> dict[str, Any]:
-    entry = {"label": plain(point.label), "settings": describe(point), "budget": vars(point.budget)}
+    entry: dict[str, Any] = {
+        "label": plain(point.label),
+        "settings": describe(point),
+        "budget": vars(point.budget),
+    }
     made = {} if point.arguments is None else {"arguments": plain(point.arguments)}
     observed = list(map(str, point.env.task.observations.entries))
-    return {**entry, **made, "observed": observed, "code": None}
+    entry |= {"observed": observed, "tuned": point.tuned, "random_return": point.random_return}
+    return {**entry, **made, "code": None}
 
 
 def _plain_key(key: jax.Array) -> dict[str, Any]:
@@ -131,13 +143,13 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a run folder: it has no {NAME}")
     try:
         manifest = json.loads((folder / NAME).read_text(encoding="utf-8"))
-        if (found := manifest["purerl_format"]) <= FORMAT:
+        if (found := manifest["purerl_format"]) <= GROWN_FORMAT:
             _check_shape(manifest)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{folder / NAME} is damaged, or is not purerl's: {error!r}") from None
-    if found > FORMAT:
+    if found > GROWN_FORMAT:
         raise UsageError(
-            f"{folder} has the newer format {found}, and this purerl reads up to {FORMAT}; "
+            f"{folder} has the newer format {found}, and this purerl reads up to {GROWN_FORMAT}; "
             "upgrade purerl"
         )
     return manifest

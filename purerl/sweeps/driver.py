@@ -2,9 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+
+import jax
+import numpy as np
 
 from purerl._speed import in_whole_blocks
 from purerl.base.pytrees import size_in_bytes
@@ -12,7 +15,7 @@ from purerl.envs.hosted import is_hosted
 from purerl.errors import UsageError
 from purerl.jobs.descriptions import title
 from purerl.jobs.job import Job
-from purerl.jobs.records import Record, row, without_replay
+from purerl.jobs.records import Record, row, stack, under, without_replay
 from purerl.reports.loggers import Logs
 from purerl.reports.progress import Bar
 from purerl.reports.sweep import Sweep
@@ -87,10 +90,19 @@ class _Driver:
             self.records, widths = folder.records, folder.widths
             if finished:
                 return None
-        groups = [self._group(runs) for runs in self.job.groups()]
+        # The runs that a sweep has gained are laid out as a sweep of their own.
+        earlier = set() if folder is None else folder.finished_before_growth()
+        parts = ([run for run in runs if run not in earlier] for runs in self.job.groups())
+        groups = [self._group(runs) for runs in parts if runs]
         all_states = sum(size_in_bytes(group.state) * len(group.runs) for group in groups)
         room = self.options.max_memory_bytes or memory.free_on_host()
         self.keeps_replay = self.job.seeds is None or all_states < room * memory.SHARE_FOR_RESULTS
+        has_replay = any(jax.tree.leaves(group.state.experience) for group in groups)
+        if self.job.selection and has_replay and not self.keeps_replay:
+            raise UsageError(
+                "a search keeps every run's replay buffer, and these do not fit in memory; "
+                "lower buffer_size, or the number of runs"
+            )
 
         spent = sum(
             self.job.point_of(run).budget.steps if record["finished"] else self.steps_of(run)
@@ -99,19 +111,19 @@ class _Driver:
         shown = self.options.progress if hosts.leads else False
         self.bar = Bar(title(self.job.points), self.total_steps, spent, shown)
         self.stack.callback(self.bar.close)
+        groups = [group for group in groups if not all(map(self._has_finished, group.runs))]
         for group in groups:
             group.compile(min((widths[x] for x in group.runs if x in widths), default=0))
         if folder is not None:
-            names = sorted({name for group in groups for name in group.carry["log"].names})
-            hosts.on_leader(lambda: setattr(self.logs, "folder_id", folder.open(names)))
+            names = {name for group in groups for name in group.carry["log"].names}
+            names.update(*(under("metrics/", record) for record in self.records.values()))
+            hosts.on_leader(lambda: setattr(self.logs, "folder_id", folder.open(sorted(names))))
         self.stack.callback(self.logs.close)
 
         self.signals = self.stack.enter_context(Signals())
-        for group in groups:
-            for runs in self._waves(group):
-                with _wave(group, runs, self.records) as wave:
-                    if received := self._train(wave):
-                        return received
+        for stop_number in range(len(self.options.stops) or 1):
+            if received := self._train_up_to(stop_number, groups):
+                return received
         if folder is not None:
             hosts.on_leader(folder.finish)
         return self._agreed_signal()
@@ -120,18 +132,49 @@ class _Driver:
         kind = HostedGroup if is_hosted(self.job.point_of(runs[0]).env) else Group
         return kind(self.job, runs, self.devices)
 
-    def _waves(self, group: Group) -> Iterator[list[int]]:
+    def _has_finished(self, run: int) -> bool:
+        return run in self.records and bool(self.records[run]["finished"])
+
+    def _has_reached(self, run: int, stop: int) -> bool:
+        """With its evaluation there, which an error on the host can have cut short."""
+        if run not in self.records or not self.job.selection:
+            return False
+        number = np.searchsorted(self.job.timeline_of(run).evaluations, stop)
+        return not np.isnan(self.records[run]["evaluations/eval_unfinished"][number])
+
+    def _train_up_to(self, stop_number: int, groups: Sequence[Group]) -> int | None:
+        """Without a search, the only stop is the end of the budget."""
+        job, selection = self.job, self.job.selection
+        points = selection.points(job, self.records, stop_number) if selection else job.points
+        for group in groups:
+            group.points, timeline = points, job.timeline_of(group.runs[0])
+            until = timeline.evaluations[stop_number] if selection else timeline.budget.iterations
+            for runs in self._waves(group, until):
+                with _wave(group, runs, self.records) as wave:
+                    if received := self._train(wave, until):
+                        return received
+        if selection and stop_number + 1 < len(self.options.stops):
+            changed = selection.changes(job, self.records, stop_number)
+            for group in groups:
+                if runs := [run for run in group.runs if run in changed]:
+                    self._keep(runs, stack([changed[run] for run in runs]), group)
+            for run in filter(self._has_finished, changed):
+                self.bar.skip(job.point_of(run).budget.steps - self.steps_of(run))
+                self._watch(self.logs.end, run)
+        return None
+
+    def _waves(self, group: Group, until: int) -> Iterator[list[int]]:
         """Unfinished runs, by the iteration that they stand at, the furthest first."""
         waiting: dict[int, list[int]] = {}
         for run in group.runs:
             record = self.records.get(run, {"iterations": 0, "finished": False})
-            if not record["finished"]:
+            if not record["finished"] and not self._has_reached(run, until):
                 waiting.setdefault(int(record["iterations"]), []).append(run)
         for _, runs in sorted(waiting.items(), reverse=True):
             for first in range(0, len(runs), group.layout.lanes):
                 yield runs[first : first + group.layout.lanes]
 
-    def _train(self, wave: Wave) -> int | None:
+    def _train(self, wave: Wave, until: int) -> int | None:
         timeline, period = wave.timeline, self.options.checkpoint_every
         self.bar.compiled()
         chunk, save_at = 1, time.monotonic() + _CHECKPOINT_SECONDS
@@ -139,7 +182,7 @@ class _Driver:
             before = wave.done
             checkpoint = timeline.next_multiple(period, before) if period else 2**31
             evaluations = timeline.evaluations[timeline.evaluations > before][:1]
-            count = int(min(timeline.budget.iterations, checkpoint, *evaluations)) - before
+            count = int(min(until, checkpoint, *evaluations)) - before
             started = time.monotonic()
             wave.advance(min(chunk, count))
             count = wave.done - before
@@ -165,12 +208,12 @@ class _Driver:
             chunk, early, saved = self.hosts.least(wanted, time.monotonic() < save_at, saved)  # type: ignore[assignment]
             received = self._agreed_signal()
             due = wave.done == checkpoint if period else not early and self.folder is not None
-            if wave.live and (due or received or not saved):
+            if wave.live and (due or received or not saved or wave.done == until):
                 started = time.monotonic()
                 self._save(wave, list(wave.live))
                 pause = (time.monotonic() - started) / _MAX_SHARE_SPENT_SAVING
                 save_at = time.monotonic() + max(_CHECKPOINT_SECONDS, pause)
-            if received and wave.live:
+            if wave.live and (received or wave.done == until):
                 return received
         return self._agreed_signal() if self._unfinished() else None
 
@@ -195,8 +238,10 @@ class _Driver:
     def _save(self, wave: Wave, runs: list[int]) -> None:
         for run in runs:
             self.records.pop(run, None)  # before the new copy is made
-        stacked = wave.snapshot(runs)
+        self._keep(runs, wave.snapshot(runs), wave.group)
+
+    def _keep(self, runs: list[int], stacked: Record, group: Group) -> None:
         if (folder := self.folder) is not None:
-            self.hosts.on_leader(lambda: folder.save(runs, stacked, wave.group.layout.width))
+            self.hosts.on_leader(lambda: folder.save(runs, stacked, group.layout.width))
         kept = stacked if self.keeps_replay else without_replay(stacked)
         self.records.update({run: row(kept, i) for i, run in enumerate(runs)})

@@ -41,7 +41,8 @@ class Group:
 
     def __post_init__(self) -> None:
         """Refuse all that can be refused without compiling."""
-        self.point = self.job.point_of(self.runs[0])
+        self.points = self.job.points  # a search can change their traced values
+        self.point = self.point_of(self.runs[0])
         self.split = self.job.seeds is None and len(self.devices) > 1
         self.shares = len(self.devices) if self.split else 1
         if (num_envs := self.point.agent.shared.num_envs) % self.shares:
@@ -91,12 +92,22 @@ class Group:
                 return
             width = self._even_width(fitting)
 
+    def point_of(self, run: int) -> Point:
+        return self.points[run // self.job.runs_per_point]
+
     def inputs(self, runs: Sequence[int]) -> Tree:
         """The inputs of a wave, on its devices."""
         return self.layout.place(stack([self._input(run) for run in runs]))
 
-    def begin(self, inputs: Tree) -> Tree:
-        return self._begin(self._source, inputs)
+    def begin(self, inputs: Tree, runs: Sequence[int]) -> Tree:
+        return self._begin(self._source, inputs | self._own_sources(runs))
+
+    def _own_sources(self, runs: Sequence[int]) -> dict[str, Tree]:
+        if not isinstance(sources := self.job.source, list):
+            return {}
+        own = [sources[run] for run in runs]
+        own = [x.replace(budget=self.point.budget) if isinstance(x, State) else x for x in own]
+        return {"source": self.layout.place(stack(own))}
 
     def scoring_at(self, done: int, greedy: bool) -> Tree:
         """The first argument of `score`."""
@@ -125,15 +136,20 @@ class Group:
     def _trace_begin(self, inputs: Tree) -> jax.stages.Traced:
         """It also tells the shapes of the `carry`."""
         layout, log_points = self.layout, self.job.options.log_points
-        self._source = layout.replicate(without_keys(self.job.source))
+        own = self._own_sources(self.runs[:1] * layout.lanes)
+        self._source, inputs = (
+            layout.replicate(None if own else without_keys(self.job.source)),
+            inputs | own,
+        )
         begin = programs.begin.trace(self._source, inputs, layout, self.point.budget, log_points)
         self.carry = layout.shapes(begin.out_info)
         return begin
 
     def _input(self, run: int) -> Tree:
-        point = self.job.point_of(run)
+        point = self.point_of(run)
         key = jax.tree.map(lambda x: x[run % self.job.runs_per_point], self._keys)
-        return {"key": key, "agent": point.agent, "env": stand_in(point.env)}
+        other = {} if point.eval_env is None else {"eval_env": stand_in(point.eval_env)}
+        return {"key": key, "agent": point.agent, "env": stand_in(point.env), **other}
 
     @functools.cached_property
     def _keys(self) -> Tree:
@@ -149,6 +165,9 @@ class Group:
         """The width that takes the fewest waves, and leaves them as full as it can."""
         if self.devices[0].platform == "cpu":
             most = min(most, _MAX_CPU_WIDTH)
+            if (selection := self.job.selection) is not None:  # spare lanes cost a CPU their time
+                last = selection.finalists(len(self.points)) * self.job.runs_per_point
+                most = min(most, math.ceil(last / len(self.devices)))
         per_device = math.ceil(len(self.runs) / len(self.devices))
         return math.ceil(per_device / math.ceil(per_device / max(most, 1)))
 

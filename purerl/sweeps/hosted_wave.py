@@ -22,7 +22,7 @@ def hosted_wave(
 ) -> Iterator[Wave]:
     from purerl.envs.hosted.copies import Copies
 
-    point = group.job.point_of(runs[0])
+    point = group.point_of(runs[0])
     with Copies(point.env, point.agent.shared.num_envs, group.wanted_info) as copies:
         yield (wave := _HostedWave(group, runs, saved, copies))
         copies.close(failed=wave.failure is not None)
@@ -34,15 +34,15 @@ class _HostedWave(Wave):
     group: HostedGroup
 
     def __init__(self, group: HostedGroup, runs: Sequence[int], saved: Any, copies: Any) -> None:
-        self._point, self._copies = group.job.point_of(runs[0]), copies
+        self._point, self._copies = group.point_of(runs[0]), copies
         self._obs: Tree = None  # to act on next, once this process has begun its episodes
         self._rollout: Tree = None
         self._action: Tree = None  # the rollout's first, if it has been chosen
         super().__init__(group, runs, saved)
 
-    def _begin(self) -> Tree:
+    def _begin(self, runs: Sequence[int]) -> Tree:
         obs = jax.tree.map(lambda x: x[None], self._reset(0))
-        return self.group.begin({**self._inputs, "obs": obs})
+        return self.group.begin({**self._inputs, "obs": obs}, runs)
 
     def _reset(self, done: int) -> Tree:
         (bits,) = jax.tree.leaves(self._inputs["key"])
@@ -102,7 +102,9 @@ class _HostedWave(Wave):
         key = evaluation_key(with_keys(only_run(self._inputs["key"])), self.done)
         episodes = self.options.eval_episodes
         assert episodes is not None
-        result = evaluate(key, Policy.of(state, agent, env), env, episodes, greedy)
+        result = evaluate(
+            key, Policy.of(state, agent, env), self._point.scored_on, episodes, greedy
+        )
         return repeat((means_of(result), policy_arrays(state, agent, env)), 1)
 
 

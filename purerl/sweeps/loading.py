@@ -1,5 +1,6 @@
 """Reading a run folder. Nothing in it is changed, and nothing in it is run."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ from purerl.agents import Agent
 from purerl.envs import Env, EnvLike, make_env
 from purerl.errors import UsageError
 from purerl.experience import Budget
+from purerl.jobs.cells import named_labels, with_eval_env
 from purerl.jobs.descriptions import (
     Description,
     build_agent,
@@ -21,7 +23,7 @@ from purerl.jobs.descriptions import (
     with_terms,
 )
 from purerl.jobs.fingerprints import code_digests, fingerprints
-from purerl.jobs.grids import REPORT, AgentLike, Grid, Label, agent_at, labels_of
+from purerl.jobs.grids import REPORT, AgentLike, Grid, Label, Named, agent_at
 from purerl.jobs.job import Job, Point, Timeline
 from purerl.jobs.options import RESULT_OPTIONS, Options
 from purerl.jobs.records import Record
@@ -60,8 +62,10 @@ def load(
     manifest = manifests.read_manifest(path)
     entries, call = manifest["points"], manifest["call"]
     try:
-        labels = [*map(_label, entries)] if grid is None else _in_saved_order(grid, entries)
+        labels = [*map(saved_label, entries)] if grid is None else _in_saved_order(grid, entries)
         points = [_point(*pair, agent, env) for pair in zip(entries, labels, strict=True)]
+        if not any(map(is_own_code, call.get("eval_env", {}).values())):
+            points = [with_eval_env(point, call.get("eval_env")) for point in points]
     except UsageError as error:
         raise UsageError(f"cannot load {path}: {error}") from None
     job = Job(manifests.key_of(call), points, call["seeds"], _options(manifest))
@@ -87,7 +91,7 @@ def _check_code(path: Path, manifest: manifests.Manifest, job: Job) -> None:
 
 def _in_saved_order(grid: Grid, entries: list[dict[str, Any]]) -> list[Label]:
     """The grid's points, each in the place of the saved point that has its values."""
-    given = labels_of(grid)
+    given = named_labels(grid)
     if len(given) != len(entries):
         raise UsageError(f"it holds {len(entries)} points, and the grid has {len(given)}")
     waiting: dict[str, list[Label]] = {}
@@ -119,15 +123,22 @@ def load_metrics(folder: str | os.PathLike[str]) -> Sweep:
     labels = [entry["label"] for entry in manifest["points"]]
     timelines = [Timeline(Budget(**x["budget"]), _options(manifest)) for x in manifest["points"]]
     seeds, records = manifest["call"]["seeds"] or 1, _records(path, manifest)
-    return Sweep(manifest["title"], labels, seeds, timelines, records, refuse)
+    at_random = [entry.get("random_return") for entry in manifest["points"]].__getitem__
+    tuned = [entry.get("tuned", False) for entry in manifest["points"]]
+    title = manifest["title"]
+    return Sweep(title, labels, seeds, timelines, records, refuse, None, at_random, tuned)
 
 
 def _options(manifest: manifests.Manifest) -> Options:
-    return Options.of(**{name: manifest["call"][name] for name in RESULT_OPTIONS})
+    call = manifest["call"]
+    options = Options.of(**{name: call.get(name) for name in (*RESULT_OPTIONS, "eval_env")})
+    return dataclasses.replace(options, stops=tuple(call.get("search", {}).get("stops", ())))
 
 
 def _records(path: Path, manifest: manifests.Manifest) -> dict[int, Record]:
-    records, _ = Checkpoints(path).load(for_training=False)
+    records, _ = Checkpoints(path, manifest.get("grown", ())).load(for_training=False)
+    if manifests.read_manifest(path).get("grown") != manifest.get("grown"):
+        raise UsageError(f"{path} has grown while it was being read; load it again")
     if manifest["finished"]:
         check_complete(path, records, len(manifest["points"]) * (manifest["call"]["seeds"] or 1))
     if not records:
@@ -135,7 +146,7 @@ def _records(path: Path, manifest: manifests.Manifest) -> dict[int, Record]:
     return records
 
 
-def _label(entry: dict[str, Any]) -> Label:
+def saved_label(entry: dict[str, Any]) -> Label:
     def value(name: str, x: Any) -> Any:
         is_setting = entry["settings"].get(name) == x and not is_own_code(x)
         return from_plain(name if is_setting else "", x)
@@ -147,6 +158,7 @@ def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: En
     saved = {REPORT: {}, **saved_settings(entry)}
     for name in (name for name, value in label.items() if is_own_code(value)):
         raise UsageError(f"the values of {name} are code of your own; pass grid= and agent=")
+    agent, env = _code_of("agent", saved, label, agent), _code_of("env", saved, label, env)
     made = build_env(saved) if env is None else _own_env(saved, env)
     saved |= saved_settings(entry, made.task.observations.entries)
     arguments = {k: from_plain(k, x) for k, x in entry.get("arguments", {}).items()}
@@ -155,10 +167,19 @@ def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: En
     if doubtful and isinstance(torso := saved.get("torso"), dict):
         trained = trained.replace(torso=from_plain("torso", _channels_said(torso)))
     point = Point(label, trained, made, Budget(**entry["budget"]))
+    known = {name: entry[name] for name in ("tuned", "random_return") if name in entry}
+    point = dataclasses.replace(point, **known)
     given = agent is not None or env is not None
     if given and (changed := differences(saved, describe(point))):
         raise UsageError(", ".join(changed))
     return point
+
+
+def _code_of(key: str, saved: Description, label: Label, given: Any) -> Any:
+    """A grid's own agent or environment goes before the one that is given for all points."""
+    if isinstance(chosen := label.get(key), Named):
+        return chosen.value
+    return None if key in label and not is_own_code(saved[key]) else given
 
 
 def _channels_said(torso: Any) -> Any:

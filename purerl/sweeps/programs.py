@@ -32,7 +32,7 @@ def begin(source: Tree, inputs: Tree, layout: Layout, budget: Budget, log_points
     """The carry before the first iteration."""
 
     def one(source: Tree, inputs: Tree) -> Tree:
-        source, inputs = with_keys((source, inputs))
+        source, inputs = with_keys((inputs.get("source", source), inputs))
         agent, env = inputs["agent"], inputs["env"]
         starts = as_starts(env, inputs["obs"]) if "obs" in inputs else None  # from the host
         fresh = initial_state(inputs["key"], agent, env, budget, *[starts] * (starts is not None))
@@ -95,8 +95,9 @@ def score(
         run = with_keys(run)
         state, agent, env = run["state"], run["agent"], run["env"]
         policy, greedy = Policy.of(state, agent, env), when.get("greedy", True)
+        scored_on = run.get("eval_env", env)
         key = evaluation_key(run["key"], when["done"])
-        return means_of(evaluate(key, policy, env, episodes, greedy)), policy_arrays(
+        return means_of(evaluate(key, policy, scored_on, episodes, greedy)), policy_arrays(
             state, agent, env
         )
 

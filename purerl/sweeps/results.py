@@ -19,7 +19,7 @@ from purerl.reports.text import html_table, score_text
 from purerl.sweeps.groups import state_shapes
 from purerl.sweeps.programs import means_of, policy_arrays
 from purerl.training import Policy, Run, evaluate
-from purerl.training.evaluation import EPISODES
+from purerl.training.evaluation import EPISODES, random_return
 
 
 @pytree
@@ -69,14 +69,22 @@ def sweep_of(job: Job, records: Mapping[int, Record]) -> Sweep:
 
     @functools.cache
     def evaluate_now(number: int, greedy: bool) -> dict[str, Any]:
-        run = restore(number // job.runs_per_point, records[number])
+        run, point = restore(number // job.runs_per_point, records[number]), job.point_of(number)
         episodes = job.options.eval_episodes or EPISODES
-        result = evaluate(jax.random.key(0), run.policy, run.env, episodes, greedy)
+        result = evaluate(jax.random.key(0), run.policy, point.scored_on, episodes, greedy)
         return jax.device_get(means_of(result))
 
-    labels = [point.label for point in job.points]
-    seeds, timelines = job.runs_per_point, job.timelines
-    return Sweep(title(job.points), labels, seeds, timelines, records, restore, evaluate_now)
+    @functools.cache
+    def at_random(point: int) -> float:
+        known = job.points[point].random_return
+        return random_return(job.points[point].scored_on) if known is None else known
+
+    labels, tuned = [x.label for x in job.points], [x.tuned for x in job.points]
+    runs = (title(job.points), labels, job.runs_per_point, job.timelines, records, restore)
+    if job.options.eval_env is not None and job.points[0].eval_env is None:
+        # It was loaded without the code of the environment that it is scored on.
+        return Sweep(*runs, None, lambda point: job.points[point].random_return, tuned)
+    return Sweep(*runs, evaluate_now, at_random, tuned)
 
 
 def as_asked(job: Job, runs: Sweep) -> Any:

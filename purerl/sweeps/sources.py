@@ -1,6 +1,7 @@
 """Starting a new run from an earlier one: from its whole state, its weights or its actor."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from purerl.agents import Agent
 from purerl.base.pytrees import Tree, strongly_typed
 from purerl.envs import Env
 from purerl.errors import UsageError, brief
+from purerl.experience.replay import is_ring
 from purerl.jobs.job import Point
 from purerl.jobs.records import check_fit, without_keys
 from purerl.training import Policy, Run, State
@@ -17,15 +19,13 @@ from purerl.training.normalizers import RewardNormalizer
 from purerl.training.starting import with_weights
 
 
-def whole_state(run: Run) -> State:
-    if not isinstance(run, Run):
-        raise UsageError(
-            f"from_state takes a run or its folder, got {brief(run)}; "
-            "give the run itself, or go on from a bare state with purerl.advance"
-        )
-    if run.state.experience is None:
+def whole_state(run: Run | State) -> State:
+    if not isinstance(run, Run | State):
+        raise UsageError(f"from_state takes a run, a sweep, a folder or a state, got {brief(run)}")
+    state = run if isinstance(run, State) else run.state
+    if state.experience is None:
         raise UsageError("this run's replay buffer was too large to keep; use from_weights")
-    return _checked(run, run.state)
+    return state
 
 
 def weights(run: Run | Policy, option: str = "from_weights") -> dict[str, Tree]:
@@ -42,7 +42,7 @@ def weights(run: Run | Policy, option: str = "from_weights") -> dict[str, Tree]:
         "scale": policy.reward_scale,
     }
     added = {name: x for name, x in run.params.items() if name not in policy.params}
-    return _checked(policy, {**kept, "with_networks": added})
+    return {**kept, "with_networks": added}
 
 
 def actor(run: Run | Policy) -> dict[str, Tree]:
@@ -61,23 +61,41 @@ def _without_critic(actor: Tree) -> Tree:
     return {part: x for part, x in actor.items() if part != "critic"}
 
 
-def _checked(run: Run | Policy, source: Tree) -> Tree:
+def check_is_one_sound_run(run: Run | Policy | State) -> None:
     if shape := np.shape(run.reward_scale if isinstance(run, Policy) else run.diverged):
         raise UsageError(f"cannot start from a batch of runs, of shape {shape}")
     if run.diverged:
         raise UsageError("cannot start from a run that has diverged")
-    return source
 
 
-def continuing(point: Point, run: Run) -> Point:
-    """The point with its iterations numbered on from the run's, as the replay cursor needs."""
-    before = run.state.budget
-    first = before.first + run.iterations
+def iterations_behind(run: Run | State) -> int:
+    """A bare state does not count them, and is taken to be at the end of its budget."""
+    if isinstance(run, Run):
+        return run.state.budget.first + run.iterations
+    done = run.budget.first + run.budget.iterations
+    for ring in filter(is_ring, jax.tree.leaves(run.experience, is_ring)):
+        rows, envs = ring[0].shape[:2]
+        last = (done * run.budget.steps_per_iteration // envs - 1) % rows
+        if not any(x[last].any() for x in ring):
+            raise UsageError(
+                "this state's replay buffer shows that it has not spent its budget; "
+                "go on with purerl.advance, or give its policy as from_weights"
+            )
+    return done
+
+
+def continuing(point: Point, runs: Sequence[Run | State]) -> Point:
+    """The point with its iterations numbered on from the runs', as the replay cursor needs."""
+    state, behind = whole_state(runs[0]), set(map(iterations_behind, runs))
+    before, first, has_replay = state.budget, max(behind), bool(jax.tree.leaves(state.experience))
+    if has_replay and len(behind) > 1:
+        raise UsageError(
+            "from_state keeps the replay buffers, so all seeds of a point must have stopped "
+            "at the same step; use from_weights"
+        )
     if first + point.budget.iterations >= 2**31:
         raise UsageError("the two runs together take 2^31 iterations or more; use from_weights")
-    if jax.tree.leaves(run.state.experience) and (
-        before.steps_per_iteration != point.budget.steps_per_iteration
-    ):
+    if has_replay and before.steps_per_iteration != point.budget.steps_per_iteration:
         raise UsageError(
             "from_state keeps the replay buffer, so num_envs and rollout_length cannot change; "
             "use from_weights"

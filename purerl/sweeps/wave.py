@@ -42,14 +42,14 @@ class Wave:
             }
         else:
             self.done = 0
-            self._carry = self._begin()
+            self._carry = self._begin(lanes)
             unscored = np.full((len(lanes), len(self.timeline.evaluations)), np.nan, np.float32)
             names = EVALUATED if unscored.size else ()
             self._told = {f"evaluations/{name}": unscored.copy() for name in names}
             self._told[OTHER_WAY] = np.full(len(lanes), np.nan, np.float32)
 
-    def _begin(self) -> Tree:
-        return self.group.begin(self._inputs)
+    def _begin(self, runs: Sequence[int]) -> Tree:
+        return self.group.begin(self._inputs, runs)
 
     def advance(self, count: int) -> None:
         span = self.group.layout.replicate(np.array([self.done, count], np.int32))

@@ -31,7 +31,7 @@ from purerl.envs.starts import without_resets
 from purerl.errors import UsageError, brief
 from purerl.own_code import edition
 from purerl.training.memory import check_free
-from purerl.training.policy import Policy
+from purerl.training.policy import Policy, RandomPolicy
 from purerl.training.state import as_key
 
 EPISODES = 128
@@ -74,8 +74,7 @@ def evaluate(
     episodes, max_steps = Count()("episodes", episodes), Count(1, MAX_INT32)("max_steps", max_steps)
     # A program that is known to be greedy draws no actions.
     choice = greedy if is_traced(greedy) else None if greedy else False
-    play = _evaluate_on_the_host if is_hosted(env) else _evaluate
-    result = play(as_key(key), policy, env, episodes, choice, max_steps)
+    result = _play(as_key(key), policy, env, episodes, choice, max_steps)
     if by_default and not is_traced(result.finished) and not result.finished.all():
         warnings.warn(
             f"{(~result.finished).sum()} of {episodes} episodes never ended, and were stopped at "
@@ -83,6 +82,17 @@ def evaluate(
             stacklevel=2,
         )
     return result
+
+
+def random_return(env: Env) -> float:
+    """The mean return of actions that are drawn evenly."""
+    max_steps = max(env.task.max_steps or 0, _MAX_STEPS)
+    played = _play(jax.random.key(0), RandomPolicy(env.task), env, EPISODES, False, max_steps)
+    return float(np.mean(played.returns))
+
+
+def _play(key: Array, policy: Any, env: Env, *limits: Any) -> Evaluation:
+    return (_evaluate_on_the_host if is_hosted(env) else _evaluate)(key, policy, env, *limits)
 
 
 @partial(Program, static_argnames="episodes")

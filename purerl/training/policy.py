@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from purerl.agents import Agent
@@ -18,7 +19,7 @@ from purerl.networks.assembly import Model
 from purerl.networks.layout import in_env_layout, in_env_units
 from purerl.networks.outputs import Outputs
 from purerl.own_code import up_to_date
-from purerl.spaces import Task
+from purerl.spaces import Task, draw_noise, uniform_action
 from purerl.training.divergence import is_fault
 from purerl.training.normalizers import ObservationNormalizer, RewardNormalizer, unchanged
 from purerl.training.state import State, as_key
@@ -140,10 +141,26 @@ class Policy:
     def _outputs(self, method: str, obs: Tree, memory: Tree) -> tuple[Outputs, tuple[int, ...]]:
         obs, leading = self.task.observations.as_batch(obs)
         memory = self._no_memory(method) if memory is None else memory
-        return _batch_outputs(self, obs, leading, memory), leading
+        return batch_outputs(self, obs, leading, memory), leading
 
     def __repr__(self) -> str:
         return f"Policy({self.agent.name})"
+
+
+@pytree
+class RandomPolicy:
+    """Stands for a policy in an evaluation, and draws the allowed actions evenly."""
+
+    task: Task
+    diverged = np.False_
+
+    def initial_memory(self) -> Tree:
+        return ()
+
+    def step(self, key: Array, memory: Tree, obs: Tree, greedy: bool) -> tuple[Tree, Tree]:
+        space, (obs, leading) = self.task.actions, self.task.observations.as_batch(obs)
+        noise, mask = draw_noise(key, space, leading), self.task.observations.mask(obs)
+        return jax.vmap(space.to_env)(uniform_action(space, noise, mask)[0]), memory
 
 
 @jax.jit
@@ -156,7 +173,7 @@ def _diverged(arrays: Tree) -> Array:
     return ~all_finite(arrays)
 
 
-def _batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: Tree) -> Outputs:
+def batch_outputs(policy: Policy, obs: Tree, leading: tuple[int, ...], memory: Tree) -> Outputs:
     def as_batch(start: Array, x: Array) -> Array:
         return jnp.broadcast_to(x, leading + start.shape).reshape(-1, *start.shape)
 
@@ -177,7 +194,7 @@ def _step(
     leading: tuple[int, ...],
     greedy: Any,
 ) -> tuple[Tree, Tree]:
-    out = _batch_outputs(policy, obs, leading, memory)
+    out = batch_outputs(policy, obs, leading, memory)
     action = out.policy.mode()
     if key is not None:
         action = jnp.where(greedy, action, out.policy.sample(key))

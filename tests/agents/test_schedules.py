@@ -81,3 +81,10 @@ def test_an_edit_to_what_a_schedule_reads_is_noticed(monkeypatch):
 
 
 PAY = 1.0
+
+
+def test_a_piecewise_schedule_gives_each_value_an_equal_share():
+    for parts, iterations in [(3, 3), (10, 70), (7, 100), (4, 1_001)]:
+        steps = np.arange(iterations + 1, dtype=np.int32)
+        at = jax.vmap(lambda i, n=iterations, k=parts: rl.piecewise(np.arange(k)).at(i / n))
+        assert_close(jax.jit(at)(steps), np.minimum(steps * parts // iterations, parts - 1))

@@ -15,8 +15,9 @@ from flax.core import FrozenDict
 import purerl as rl
 from purerl.base.pytrees import pytree
 from purerl.envs import action_repeat, frame_stack, randomize, time_limit
+from purerl.jobs.cells import point_at
 from purerl.jobs.descriptions import describe_env
-from purerl.jobs.grids import env_at, point_at
+from purerl.jobs.grids import env_at
 from purerl.jobs.job import Job
 from purerl.spaces import Box, Discrete
 from purerl.testing import Cue, check_env

@@ -271,7 +271,7 @@ def test_a_fingerprint_is_the_same_in_another_process():
     code = """
 import flax.linen as nn, optax, purerl as rl
 from purerl.jobs.fingerprints import fingerprints
-from purerl.jobs.grids import point_at
+from purerl.jobs.cells import point_at
 from tests import own_envs
 OPTIMIZER, NAMES = optax.adam(0.1), {"a", "b", "c"}
 class Net(nn.Module):

@@ -80,7 +80,7 @@ def test_scores_never_cross_tasks(tmp_path):
     assert [row[1] for row in runs.table(limit=2)[1:3]] == ["Pole", "Swing"]
     panels = runs.plot().axes
     assert [len(x.lines) for x in panels] == [2, 2]
-    assert panels[1].get_ylabel() == "episode_return on Swing"
+    assert panels[1].get_title() == "Swing"
     scaled = made_up([[5, 5], [-500, -400]], [{"env.pay": 1}, {"env.pay": -100}], diverged={0})
     assert scaled.scores()[0].tolist() == [0, 5]
 

@@ -13,7 +13,7 @@ from purerl.reports import statistics
 from tests.helpers import assert_close
 
 
-def made_up(scores, points=None, diverged=()):
+def made_up(scores, points=None, diverged=(), random=None):
     """Each run's return climbs from 0 to its score, in ten windows."""
     scores = np.float32(scores)
     records = {
@@ -27,7 +27,9 @@ def made_up(scores, points=None, diverged=()):
     }
     points = points or [{"x": i} for i in range(len(scores))]
     timelines = [Timeline(Budget(10, 100), Options(log_points=10))] * len(points)
-    return rl.Sweep("made up", points, scores.shape[1], timelines, records, None)
+    return rl.Sweep(
+        "made up", points, scores.shape[1], timelines, records, None, None, lambda point: random
+    )
 
 
 @pytest.mark.parametrize("seeds", [5, 16, 33])

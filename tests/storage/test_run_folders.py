@@ -13,7 +13,7 @@ import pytest
 
 import purerl as rl
 from purerl.jobs import descriptions
-from purerl.jobs.grids import point_at
+from purerl.jobs.cells import point_at
 from purerl.sweeps import driver
 from purerl.testing.tiny_tasks import Cue
 from tests.helpers import KEY, assert_close, assert_same
@@ -168,7 +168,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(finished, tmp_path, bytes_allowed
         ({"agent": AGENT.replace(gamma=0.5)}, "gamma was 0.9 and is now 0.5"),
         ({"agent": AGENT.with_losses(value=2.0)}, "loss.value was not set and is now 2.0"),
         ({"key": jax.random.key(1)}, "seed was 0 and is now 1"),
-        ({"steps": 3200}, "steps was 1600 and is now 3200"),
+        ({"steps": 3200}, "steps was 1600 and is now 3200; to go on.* steps=1600, from_state="),
         ({"env": rl.make_env(ENV, gravity=5)}, "env.gravity was not set and is now 5.0"),
         ({"eval_every": 800}, "eval_every was 400 and is now 800"),
     ],
@@ -310,7 +310,7 @@ def _rewrite(name, old, new):
         (lambda folder: shutil.rmtree(folder / "checkpoints"), "is damaged"),
         (lambda folder: (folder / "run.json").write_text('{"purerl_fo'), "is damaged"),
         (lambda folder: (folder / "run.json").write_text('{"other": 1}'), "is not purerl's"),
-        (_rewrite("run.json", '"purerl_format": 1', '"purerl_format": 2'), "newer format 2"),
+        (_rewrite("run.json", '"purerl_format": 1', '"purerl_format": 3'), "newer format 3"),
         (lambda folder: (folder / "run.json").unlink(), "is not a run folder"),
     ],
 )

@@ -241,7 +241,7 @@ def test_a_fixed_kl_penalty_follows_the_agents():
 
 def test_a_large_object_in_the_wrong_place_gets_a_short_message(run):
     for call, message in [
-        (lambda: fit(from_state=run.state), "from_state takes a run.*type State"),
+        (lambda: fit(from_state=run.params), "from_state takes a run.*type dict"),
         (lambda: fit(from_weights=run.params), "from_weights takes a run.*type dict"),
         (lambda: rl.evaluate(KEY, run.params, ENV), "expected a policy"),
         (lambda: rl.train(run.state, AGENT, ENV, 9), "expected one key"),

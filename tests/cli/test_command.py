@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import purerl as rl
-from purerl.cli import points, training, values
+from purerl.cli import training, values
 from purerl.jobs.config import to_toml
 from purerl.jobs.descriptions import describe
 from tests.helpers import assert_same
@@ -137,6 +137,7 @@ def test_resume_scores_a_run_that_python_did_not_evaluate(purerl, tmp_path):
     assert purerl("resume --json", tmp_path)["eval_return"] == [expected]
 
 
+@pytest.mark.slow
 def test_own_code_is_named_on_the_command_line_and_never_by_a_folder(purerl, tmp_path):
     env = "purerl.testing.tiny_tasks:Cue"
     first = purerl(
@@ -210,7 +211,8 @@ def test_a_grid_takes_lists_and_whole_agents(planned):
 def test_flags_win_over_a_config_and_that_over_tuned_settings(planned, monkeypatch, tmp_path):
     tuned = {"steps": 40_000, "warmup_steps": 4_000, "gamma": 0.1, "n_step": 2, "batch_size": 7}
     monkeypatch.setattr(
-        points, "tuned_settings", lambda agent, env: {**tuned, "num_envs": 4, "rollout_length": 1}
+        "purerl.jobs.tuning.tuned_settings",
+        lambda agent, env: {**tuned, "num_envs": 4, "rollout_length": 1},
     )
     config = tmp_path / "é.toml"
     text = 'agent = "DQN"\nenv = "cartpole-v1"\ngamma = 0.2\n[settings]\nn_step = 3\n'

@@ -121,6 +121,7 @@ def test_an_edit_shows_however_the_code_reaches_it(kind, monkeypatch):
     assert edits(before, fingerprint({"env": env.simulator}))
 
 
+@pytest.mark.slow
 def test_every_call_gives_the_edited_result_and_unchanged_code_compiles_nothing(tmp_path):
     names = run_cell("CALLS = 0\nPAY = 1.0\ndef pay():\n global CALLS\n CALLS += 1\n return PAY")
     env = names["env"]
@@ -157,6 +158,7 @@ def scaled(out, batch):
     return SCALE[0] + 0 * out.entropy
 
 
+@pytest.mark.slow
 def test_an_array_that_a_loss_reads_can_change_in_place():
     agent = AGENT.with_losses(scaled=scaled)
     for value in (1, 3):
@@ -289,6 +291,7 @@ print(fingerprints(point_at({}, agent, own_envs.wrapped(), 9)))
 
 
 @pytest.mark.parametrize("kind", ["large", "on the host"])
+@pytest.mark.slow
 def test_a_folder_notices_what_the_text_of_a_program_might_not_show(tmp_path, kind):
     calling = (
         "lambda: jax.pure_callback(lambda: np.float32(X), jnp.zeros(()), vmap_method='sequential')"

@@ -126,6 +126,7 @@ def corridor():
     return rl.tabular.as_env(rl.tabular.short_corridor(), 200)
 
 
+@pytest.mark.slow
 def test_the_command_shows_both_scores_where_a_policy_needs_its_randomness(capsys, tmp_path):
     env = "tests.reports.test_scores:corridor"
     line = f"train a2c {env} --steps 256 --hidden-sizes [] --out {tmp_path}".split()

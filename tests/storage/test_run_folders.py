@@ -339,6 +339,7 @@ def test_a_missing_folder_or_a_file_is_refused(tmp_path):
         fit(out=tmp_path / "file")
 
 
+@pytest.mark.slow
 def test_a_folder_with_own_code_goes_on_after_an_upgrade(tmp_path):
     def train(code, **options):
         return rl.fit(KEY, **code, steps=160, out=tmp_path, checkpoint_every=80, **options)

@@ -181,7 +181,8 @@ def test_names_that_users_choose_stay_text(tmp_path):
         ({"gamma": []}, AGENT, "no points"),
         ({"gamma": [0.9, 99]}, AGENT, "gamma must be in"),
         ({"warmup_steps": [32, 10**6]}, AGENT, "longer than the budget"),
-        ({"gamma": [0.9]}, "dqn", "expected an agent"),
+        ({"gamma": [0.9]}, "dqm", "did you mean 'dqn'"),
+        ({"gamma": [0.9]}, 7, "expected an agent"),
     ],
 )
 def test_mistakes_in_a_grid_are_refused_before_compiling(runs, grid, agent, message, tmp_path):

@@ -52,6 +52,7 @@ def test_discrete_actions_and_values_come_from_raw_observations_in_raw_units():
     assert_close(np.bincount(sampled) / 4000, [0.1, 0.8, 0.1], atol=0.035)
 
 
+@pytest.mark.slow
 def test_continuous_actions_distributions_and_values_are_in_the_environments_units():
     policy, best = trained("sac").policy, np.array([[11, -2.75], [13, -2.25]])
     action = policy.act(KEY, CUES)

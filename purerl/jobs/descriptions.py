@@ -143,10 +143,14 @@ def own_parts(description: Description, of_env: bool) -> list[str]:
     ]
 
 
-def build_agent(description: Description) -> Agent:
-    """ "agent" is a name, or already an agent or its factory."""
+def check_agent_is_built_in(description: Description) -> None:
     if parts := own_parts(description, of_env=False):
         raise UsageError(f"the agent has code of your own ({', '.join(parts)}); pass it as agent=")
+
+
+def build_agent(description: Description) -> Agent:
+    """ "agent" is a name, or already an agent or its factory."""
+    check_agent_is_built_in(description)
     agent = description["agent"]
     if isinstance(agent, str):
         agent = AGENTS[resolve("agent", agent, AGENTS)]

@@ -62,7 +62,9 @@ def _runs_before(
         for name, describe in ((k, x) for k, x in _DESCRIBED.items() if k in keys):
             ours, theirs = getattr(point, name), {i: getattr(run(i, 0), name) for i in found}
             alike = [i for i in found if theirs[i].name == ours.name]
-            found = [i for i in alike if describe(theirs[i]) == describe(ours)] or alike
+            swept = dict.fromkeys(point.label)  # whose values are matched above, or are new
+            wanted = describe(ours) | swept
+            found = [i for i in alike if describe(theirs[i]) | swept == wanted] or alike
         if len(found) != 1:
             raise UsageError(
                 f"no one point of {option} matches {label_text(point.label) or 'this call'}; "

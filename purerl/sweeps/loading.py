@@ -17,6 +17,7 @@ from purerl.jobs.descriptions import (
     Description,
     build_agent,
     build_env,
+    check_agent_is_built_in,
     describe,
     describe_env,
     with_parameters,
@@ -159,6 +160,8 @@ def _point(entry: dict[str, Any], label: Label, agent: AgentLike | None, env: En
     for name in (name for name, value in label.items() if is_own_code(value)):
         raise UsageError(f"the values of {name} are code of your own; pass grid= and agent=")
     agent, env = _code_of("agent", saved, label, agent), _code_of("env", saved, label, env)
+    if agent is None:
+        check_agent_is_built_in(saved)
     made = build_env(saved) if env is None else _own_env(saved, env)
     saved |= saved_settings(entry, made.task.observations.entries)
     arguments = {k: from_plain(k, x) for k, x in entry.get("arguments", {}).items()}

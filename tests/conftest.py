@@ -21,6 +21,14 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 MAPS = Path("/proc/self/maps")
 
 
+@pytest.fixture(autouse=True)
+def effort_for_real_runs(request, monkeypatch):
+    """The manual's processes train for long enough to need optimised programs."""
+    if request.node.get_closest_marker("manual"):
+        flags = f"{os.environ['XLA_FLAGS']} --xla_backend_optimization_level=1"
+        monkeypatch.setenv("XLA_FLAGS", flags)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def room_to_compile():
     """Each compiled program maps memory many times, and Linux aborts a process at 65,530 maps."""

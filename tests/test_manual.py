@@ -33,11 +33,6 @@ def run_python(*arguments, folder):
     subprocess.run([sys.executable, *map(os.fspath, arguments)], cwd=folder, check=True)
 
 
-@pytest.fixture
-def shared_compile_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "manual"))
-
-
 @pytest.mark.manual
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs(notebook, tmp_path):
@@ -48,7 +43,6 @@ def test_notebook_runs(notebook, tmp_path):
 
 
 @pytest.mark.manual
-@pytest.mark.usefixtures("shared_compile_cache")
 @pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda path: path.stem)
 def test_examples_run(page, tmp_path):
     script = tmp_path / f"{page.stem}_examples.py"

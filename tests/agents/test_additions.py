@@ -24,14 +24,17 @@ def traced(agent, env=None):
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_trains_the_networks_that_terms_are_on_and_no_other(name):
     agent, env = with_everything(name, optimizer=optax.adamw), full_env(name)
-    start, run = rl.init(KEY, agent, env, 640), rl.train(KEY, agent, env, 640, log_points=2)
-    assert_same(run.params["target"], start.params["target"])
-    assert "target" not in run.state.learning.optimizer
+    start = rl.init(KEY, agent, env, 640)
+    half = start.budget.iterations // 2
+    state, early = rl.advance(start, agent, env, 0, half)
+    state, late = rl.advance(state, agent, env, half, half)
+    assert_same(state.params["target"], start.params["target"])
+    assert "target" not in state.learning.optimizer
     for term in ("loss/predict", "loss/probe", "reward/novelty"):
-        assert run.metrics[term][1] < 0.9 * run.metrics[term][0], term
-    assert_close(run.metrics["episode_return"], [8, 8])
-    assert_close(run.metrics["spent"], [2.5, 2.5], atol=0.3)
-    assert not run.policy.params.keys() & {"predictor", "target", "probe"}
+        assert late[term] < 0.9 * early[term], term
+    assert_close([early["episode_return"], late["episode_return"]], [8, 8])
+    assert_close([early["spent"], late["spent"]], [2.5, 2.5], atol=0.3)
+    assert not rl.Policy.of(state, agent, env).params.keys() & {"predictor", "target", "probe"}
 
 
 @pytest.mark.slow

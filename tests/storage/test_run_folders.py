@@ -52,6 +52,7 @@ def copy(finished, tmp_path):
 def test_a_finished_folder_gives_its_result_and_stays_as_it_is(finished):
     folder, run = finished
     before = contents(folder)
+    jax.random.key(0)  # `load` makes one, and whether that compiles depends on earlier tests
     with compiles() as names:
         assert_same_run(fit(out=folder, checkpoint_every=7), run)
         assert_same_run(rl.load(folder), run)
